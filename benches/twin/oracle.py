@@ -1,0 +1,105 @@
+"""Runs check.py over `rondo dump-step` at every depth, with both optimizers, from fresh and from trained weights, and
+at lengths that end inside a chunk and a block. Exits 1 if any step is over a limit.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import math
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import check
+import torch
+
+LENGTHS = (1, 15, 65, 1000)
+TOKENS = 512  # at least, in a step: in bf16 the loss of a handful is noisier than check.py allows
+
+
+@dataclass(frozen=True)
+class Case:
+    arguments: str
+    trained: bool = False
+    repeated_byte: bool = False
+
+    def __str__(self) -> str:
+        return self.arguments + ", trained" * self.trained + ", one repeated byte" * self.repeated_byte
+
+
+def cases(device: str) -> Iterator[Case]:
+    for length, depth, optimizer, trained in itertools.product(LENGTHS, (4, 3, 2, 1), ("muon", "adamw"), (False, True)):
+        shape = f"--seq-len {length} --batch {math.ceil(TOKENS / length)}"
+        yield Case(f"--preset nano {shape} --depth {depth} --optimizer {optimizer}", trained)
+    ragged = "--preset nano --set d_model=136 --set d_ffn=328 --set vocab=259 --seq-len 203 --batch 1 --accumulate 3"
+    for kernels in ("auto", "portable") if device == "cuda" else ("auto",):
+        extras = [
+            Case("--preset small --batch 1"),
+            Case(f"{ragged} --set head_dim=32 --set weight_gradients=stacked"),
+            Case(f"{ragged} --set head_dim=128 --set weight_gradients=each --set max_depth=6"),
+            Case("--preset nano --batch 2", trained=True),
+            Case("--preset nano --batch 2", repeated_byte=True),
+        ]
+        yield from (Case(f"{c.arguments} --set kernels={kernels}", c.trained, c.repeated_byte) for c in extras)
+
+
+@dataclass(frozen=True)
+class Oracle:
+    program: Path
+    device: str
+    data: Path
+    folder: Path
+
+    def rondo(self, *arguments: str | Path, threads: int = 1) -> None:
+        command = [self.program, *arguments, "--device", self.device]
+        done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(map(str, command))}: {done.stderr.strip()}")
+
+    def prepare(self, steps: int, threads: int) -> None:
+        (self.folder / "repeated").write_bytes(b"a" * 4096)
+        options = f"--preset nano --rand-depth --steps {steps}".split()
+        self.rondo("train", *options, "--data", self.data, "--out", self.folder / "trained", threads=threads)
+
+    def run(self, case: Case) -> tuple[bool, str]:
+        dump = self.folder / f"{os.getpid()}.safetensors"
+        data = self.folder / "repeated" if case.repeated_byte else self.data
+        init: list[str | Path] = ["--init", self.folder / "trained"] if case.trained else []
+        self.rondo("dump-step", *case.arguments.split(), *init, "--data", data, "--out", dump)
+        torch.set_num_threads(1)
+        sys.argv = ["check.py", str(dump)] + ["--degenerate"] * case.repeated_byte
+        with contextlib.redirect_stdout(io.StringIO()) as report:
+            try:
+                passed = not check.main()
+            except SystemExit as refusal:  # it would end this worker, and leave the pool waiting
+                return False, f"{case}: {refusal}"
+        return passed, f"{case}: {report.getvalue().strip()}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rondo", type=Path, default=Path("build/bin/rondo"))
+    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=300, help="that the trained weights get")
+    args = parser.parse_args()
+    cores = len(os.sched_getaffinity(0))
+    failed = total = 0
+    with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(cores) as pool:
+        oracle = Oracle(args.rondo.resolve(), args.device, args.data, Path(folder))
+        oracle.prepare(args.steps, cores)
+        for passed, report in pool.imap_unordered(oracle.run, reversed(list(cases(args.device)))):
+            print("ok  " if passed else "FAIL", report, flush=True)
+            failed, total = failed + (not passed), total + 1
+    print(f"oracle: {total - failed} passed, {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
