@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/cuda/context.hpp"
+#include "kernels/op.hpp"
+
+namespace rondo {
+
+inline constexpr int kWarp = 32;
+
+/// A dim3 that can be written with the signed sizes that rondo uses.
+struct Extent : dim3 {
+  Extent(Index across, Index down = 1) : dim3(across, down) {}  // NOLINT(google-explicit-constructor)
+};
+
+struct Grid {
+  Extent blocks;
+  Extent threads;
+  int shared_bytes = 0;
+};
+
+/// Every kernel calls this before it touches global memory: it may have been started before its inputs are complete.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
+/// The block's dynamic shared memory, as a T.
+template <class T>
+__device__ T& shared_memory() {
+  extern __shared__ __align__(1024) unsigned char shared_bytes[];
+  return *reinterpret_cast<T*>(shared_bytes);
+}
+
+/// Enqueues a kernel. Tensors convert to the views that it takes, which checks their types.
+template <class... Parameters>
+void launch_kernel(CudaContext& context, void (*kernel)(Parameters...), Grid grid,
+                   std::type_identity_t<Parameters>... arguments) {
+  require(context.hopper() || grid.shared_bytes <= CudaContext::kPortableSharedBytes,
+          "a portable kernel uses at most 99 KB of shared memory");
+  if (grid.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+  }
+  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = grid.threads,
+                                  .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
+                                  .stream = context.stream(),
+                                  .attrs = &overlap,
+                                  .numAttrs = context.overlaps_launches() ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+/// Calls `launch.template operator()<head_dim>()`.
+template <class Launch>
+void for_head_dim(int head_dim, Launch launch) {
+  require(head_dim == 32 || head_dim == 64 || head_dim == 128, "head_dim is 32, 64 or 128");
+  if (head_dim == 32) launch.template operator()<32>();
+  if (head_dim == 64) launch.template operator()<64>();
+  if (head_dim == 128) launch.template operator()<128>();
+}
+
+}  // namespace rondo

@@ -1,0 +1,161 @@
+// 16 x 16 tiles on the tensor cores of sm_80 and later. A warp holds a tile together, eight values per lane.
+#pragma once
+
+#include "kernels/cuda/floats.cuh"
+
+namespace rondo {
+
+inline constexpr int kTile = 16;
+
+/// A tile in float32, and in bf16. They have the same layout, so `pack` turns a product into the next left factor.
+using Sums = Floats8;
+using Tile = Packed8;
+
+__device__ inline int lane_index() { return threadIdx.x % kWarp; }
+
+/// Where in its tile a lane's value i lies. Values 2j and 2j + 1 are in the 8 x 8 quarter j, counted down, then across.
+__device__ inline int tile_row(int i) { return lane_index() / 4 + (i / 2 % 2) * 8; }
+__device__ inline int tile_col(int i) { return lane_index() % 4 * 2 + i % 2 + i / 4 * 8; }
+
+/// A tile whose every row is the 16 floats at `row`.
+__device__ inline Sums repeat_row(const float* row) {
+  const float2 left = *reinterpret_cast<const float2*>(row + tile_col(0));
+  const float2 right = *reinterpret_cast<const float2*>(row + tile_col(4));
+  return {left.x, left.y, left.x, left.y, right.x, right.y, right.x, right.y};
+}
+
+/// A tile inside a row-major matrix.
+struct TileInRows {
+  Bf16* origin;
+  Index stride;
+
+  [[nodiscard]] __device__ Bf16* quarter_row(int down, int across, int row) const {
+    return origin + (down * 8 + row) * stride + across * 8;
+  }
+};
+
+/// A tile on its own in memory, quarter by quarter, which a warp stores in whole cache lines.
+struct alignas(16) StoredTile {
+  Bf16 quarters[4][8][8];
+
+  [[nodiscard]] __device__ Bf16* quarter_row(int down, int across, int row) { return quarters[2 * across + down][row]; }
+};
+
+/// A matrix in shared memory. The 16 bytes after each row move the next to other banks.
+template <int kRows, int kCols>
+struct alignas(16) SharedRows {
+  Bf16 values[kRows][kCols + 8];
+
+  __device__ Bf16* operator[](int row) { return values[row]; }
+  __device__ TileInRows tile(int down, int across) { return {&values[down * kTile][across * kTile], kCols + 8}; }
+  __device__ TileInRows tile(int across) { return tile(0, across); }
+};
+
+/// The word of `place` that holds this lane's pair j.
+template <class Place>
+__device__ unsigned& pair_in(Place&& place, int j) {
+  return reinterpret_cast<unsigned*>(place.quarter_row(j % 2, j / 2, lane_index() / 4))[lane_index() % 4];
+}
+
+/// Rows from `rows` on are left alone.
+template <class Place>
+__device__ void store_tile(Place&& place, const Tile& tile, int rows = kTile) {
+#pragma unroll
+  for (int j = 0; j < 4; ++j) {
+    if (rows >= kTile || tile_row(2 * j) < rows) pair_in(place, j) = tile.pairs[j];
+  }
+}
+
+/// From global memory. Rows from `rows` on read as zeros.
+__device__ inline Tile fetch_tile(TileInRows place, int rows) {
+  Tile tile;
+#pragma unroll
+  for (int j = 0; j < 4; ++j) tile.pairs[j] = tile_row(2 * j) < rows ? pair_in(place, j) : 0;
+  return tile;
+}
+
+/// The right factor of a product, in the order that the tensor cores take it.
+struct RightTile {
+  Tile tile;
+};
+
+__device__ inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+template <bool kQuartersAcrossFirst, bool kTransposeQuarters, class Place>
+__device__ Tile load_quarters(Place&& place) {
+  const int first = lane_index() / 8 % 2;
+  const int second = lane_index() / 16;
+  const unsigned address = shared_address(kQuartersAcrossFirst ? place.quarter_row(second, first, lane_index() % 8)
+                                                               : place.quarter_row(first, second, lane_index() % 8));
+  Tile t;
+  if constexpr (kTransposeQuarters) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(t.pairs[0]), "=r"(t.pairs[1]), "=r"(t.pairs[2]), "=r"(t.pairs[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(t.pairs[0]), "=r"(t.pairs[1]), "=r"(t.pairs[2]), "=r"(t.pairs[3])
+                 : "r"(address)
+                 : "memory");
+  }
+  return t;
+}
+
+// A tile in shared memory as a factor, as it stands or (_t) transposed.
+
+template <class Place>
+__device__ Tile left(Place&& place) {
+  return load_quarters<false, false>(place);
+}
+
+template <class Place>
+__device__ Tile left_t(Place&& place) {
+  return load_quarters<true, true>(place);
+}
+
+template <class Place>
+__device__ RightTile right(Place&& place) {
+  return {load_quarters<false, true>(place)};
+}
+
+template <class Place>
+__device__ RightTile right_t(Place&& place) {
+  return {load_quarters<true, false>(place)};
+}
+
+__device__ inline Tile transposed(const Tile& tile) {
+  Tile result;
+#pragma unroll
+  for (int j = 0; j < 4; ++j) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+                 : "=r"(result.pairs[j])
+                 : "r"(tile.pairs[j % 2 * 2 + j / 2]));
+  }
+  return result;
+}
+
+/// sums += a * b
+__device__ inline void multiply_add(Sums& sums, const Tile& a, const RightTile& b) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]), "+f"(sums[4 * half + 3])
+        : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "r"(b.tile.pairs[2 * half]),
+          "r"(b.tile.pairs[2 * half + 1]));
+  }
+}
+
+__device__ inline Sums multiply(const Tile& a, const RightTile& b) {
+  Sums sums{};
+  multiply_add(sums, a, b);
+  return sums;
+}
+
+/// Keeps what lies `offset` or more below the diagonal. It selects, so that what it drops may be infinite.
+__device__ inline Sums lower_triangle(const Sums& sums, int offset) {
+  return generate<8>([&](int i) { return tile_row(i) - tile_col(i) >= offset ? sums[i] : 0; });
+}
+
+}  // namespace rondo

@@ -1,0 +1,51 @@
+// What every op is: a struct of arguments that can describe itself, run on the CPU, and launch on a GPU.
+#pragma once
+
+#include <concepts>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/tensor.hpp"
+
+namespace rondo {
+
+class CudaContext;
+
+/// All that scheduling, memory planning and profiling know of an op. Empty tensors are ignored.
+struct Footprint {
+  std::vector<Tensor> reads;
+  std::vector<Tensor> writes;  ///< including what is updated in place
+  double flops = 0;            ///< of matrix products, a multiply-add as two
+  bool last = false;           ///< starts only when every earlier op has finished
+};
+
+/// `run` is the definition, in float32. `launch` enqueues kernels on the context's stream, and must not wait for them.
+/// An op may also have a tensor `scratch` and a `scratch_bytes()`: a Program then gives it that much on a GPU.
+template <class T>
+concept OpArguments = requires(const T& op, CudaContext& context) {
+  { op.footprint() } -> std::same_as<Footprint>;
+  op.run();
+  op.launch(context);
+};
+
+/// For mistakes in rondo itself. Bad input from a user is a std::invalid_argument, and any other failure a
+/// std::runtime_error.
+inline void require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(std::string("broken rule: ") + rule);
+}
+
+inline constexpr float kNormEpsilon = 1e-6F;
+
+/// How a matrix of batch x seq_len rows splits into sequences and heads.
+struct HeadShape {
+  int batch = 0;
+  int seq_len = 0;
+  int heads = 0;
+  int head_dim = 0;
+
+  [[nodiscard]] RONDO_HOST_DEVICE int tokens() const { return batch * seq_len; }
+  [[nodiscard]] RONDO_HOST_DEVICE int width() const { return heads * head_dim; }
+};
+
+}  // namespace rondo

@@ -1,0 +1,78 @@
+#include "kernels/rms_norm/rows.cuh"
+
+namespace rondo::ops {
+namespace {
+
+constexpr int kRows = 2;  // per thread at a time, so that their loads are in flight together
+
+__global__ void __launch_bounds__(kMaxRowThreads)
+    rms_norm(View<const Bf16> x, View<const float> shift, View<const float> gain, View<Bf16> shifted, View<Bf16> y) {
+  await_inputs();
+  const auto piece = [&](int i) {
+    return RowPiece((blockIdx.x * kRows + i) * blockDim.y + threadIdx.y, x.rows, x.cols);
+  };
+  Packed8 rows[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) rows[i] = piece(i).read(x);
+  const Floats8 gains = RowPiece::of(gain);
+  if (shift) {
+    const Floats8 offset = RowPiece::of(shift);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      rows[i] = pack(unpack(rows[i]) + offset);  // rounded first, so that the backward pass sees what was normalized
+      piece(i).write(shifted, rows[i]);
+    }
+  }
+  const auto squares = SumRow{}(generate<kRows>([&](int i) { return dot(unpack(rows[i]), unpack(rows[i])); }));
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) piece(i).write(y, pack(unpack(rows[i]) * inverse_rms(squares[i], x.cols) * gains));
+}
+
+struct BackwardViews {
+  View<const Bf16> shifted, dy, skip, earlier_dx;
+  View<const float> gain;
+  View<Bf16> dx;
+  View<float> d_gain, d_shift;
+};
+
+__global__ void __launch_bounds__(kMaxRowThreads) rms_norm_backward(BackwardViews v) {
+  await_inputs();
+  const Floats8 gain = RowPiece::of(v.gain);
+  Floats8 d_gain{};
+  Floats8 d_shift{};
+  const int rows_at_once = kRows * blockDim.y;
+  for (int first = blockIdx.x * rows_at_once; first < v.dx.rows; first += gridDim.x * rows_at_once) {
+    const auto piece = [&](int i) { return RowPiece(first + i * blockDim.y + threadIdx.y, v.dx.rows, v.dx.cols); };
+    Packed8 x[kRows], dy[kRows], skip[kRows], earlier[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      x[i] = piece(i).read(v.shifted);
+      dy[i] = piece(i).read(v.dy);
+      skip[i] = piece(i).read(v.skip);
+      earlier[i] = piece(i).read(v.earlier_dx);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const Floats8 dx =
+          rondo::rms_norm_backward(unpack(x[i]), gain, unpack(dy[i]), d_gain, v.dx.cols, SumRow{}) + unpack(skip[i]);
+      d_shift += dx;
+      piece(i).write(v.dx, pack(dx + unpack(earlier[i])));
+    }
+  }
+  write_partial(v.d_gain, d_gain);
+  if (v.d_shift) write_partial(v.d_shift, d_shift);
+}
+
+}  // namespace
+
+void RmsNorm::launch(CudaContext& context) const {
+  const Extent threads = row_block(x.cols);
+  launch_kernel(context, rms_norm, {ceil_div<int>(x.rows, kRows * threads.y), threads}, x, shift, gain, shifted, y);
+}
+
+void RmsNormBackward::launch(CudaContext& context) const {
+  launch_kernel(context, rms_norm_backward, {d_gain.rows, row_block(dx.cols)},
+                {shifted, dy, skip, accumulate ? dx : Tensor{}, gain, dx, d_gain, d_shift});
+}
+
+}  // namespace rondo::ops

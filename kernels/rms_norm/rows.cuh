@@ -1,0 +1,68 @@
+// Blocks that normalize whole rows: thread (x, y) holds eight columns of the block's row y.
+#pragma once
+
+#include "kernels/cuda/reduce.cuh"
+#include "kernels/rms_norm/rms_norm.hpp"
+
+namespace rondo::ops {
+
+inline constexpr int kMaxRowThreads = kMaxNormWidth / 8;
+
+inline Extent row_block(int width) {
+  const unsigned across = round_up(width / 8, kWarp);
+  return {across, std::max(256 / across, 1U)};
+}
+
+/// Sums over the threads of a row. The whole block must call it.
+struct SumRow {
+  template <int N>
+  __device__ Floats<N> operator()(const Floats<N>& x) const {
+    __shared__ Floats<N> of_warps[kMaxRowThreads / kWarp];
+    Floats<N> sum = SumLanes<kWarp>{}(x);
+    const int warps = blockDim.x / kWarp;
+    if (warps == 1) return sum;
+    Floats<N>* of_row = &of_warps[threadIdx.y * warps];
+    if (threadIdx.x % kWarp == 0) of_row[threadIdx.x / kWarp] = sum;
+    __syncthreads();
+    sum = of_row[0];
+    for (int warp = 1; warp < warps; ++warp) sum += of_row[warp];
+    __syncthreads();
+    return sum;
+  }
+};
+
+/// A thread's columns of one row. Outside the matrix it reads zeros and writes nothing.
+class RowPiece {
+ public:
+  __device__ RowPiece(int row, int rows, int width) : row_(row), inside_(row < rows && column() < width) {}
+
+  __device__ static int column() { return threadIdx.x * 8; }
+
+  /// Of a parameter with one row. Zeros if it is absent.
+  __device__ static Floats8 of(View<const float> vector) {
+    return column() < vector.cols ? load(vector[0] + column()) : Floats8{};
+  }
+
+  /// `below` moves to a later slice of a stacked matrix.
+  template <class T>
+  __device__ Packed8 read(View<T> matrix, int below = 0) const {
+    return load_packed_if(inside_ && matrix, matrix[row_ + below] + column());
+  }
+
+  __device__ void write(View<Bf16> matrix, const Packed8& x, int below = 0) const {
+    if (inside_) store(matrix[row_ + below] + column(), x);
+  }
+
+ private:
+  int row_;
+  bool inside_;
+};
+
+/// Writes the block's sum of `x` as its row of `partials`.
+__device__ inline void write_partial(View<float> partials, const Floats8& x) {
+  sum_columns<kMaxRowThreads>(x, [&](int column, float sum) {
+    if (column < partials.cols) partials[blockIdx.x][column] = sum;
+  });
+}
+
+}  // namespace rondo::ops

@@ -1,0 +1,134 @@
+// On Hopper the elementwise part is the epilogue of the product. Elsewhere it is a pass after cuBLASLt's.
+//
+// The backward pass gets `up` back from out = gate * sigmoid(gate) * up, so the fused forward pass never stores it,
+// which saves a third of its writes. bf16 rounds relatively, so the quotient is as exact as a stored `up` would be.
+#include "kernels/gemm/fused_gemm.cuh"
+#include "kernels/swiglu/swiglu.hpp"
+
+namespace rondo::ops {
+namespace {
+
+using hopper::WarpResult;
+
+constexpr int kThreads = 256;
+
+/// A gate that can be divided by. The nudge is lost in the rounding of any gate that matters.
+__device__ Floats8 nonzero(const Packed8& gate) {
+  const Floats8 x = unpack(gate);
+  return generate<8>([&](int i) { return x[i] + copysignf(0x1p-40F, x[i]); });
+}
+
+struct Forward {
+  View<Bf16> hidden, out;
+
+  __device__ void apply(int row, int col, const Packed8& gate, const Packed8& up) const {
+    const Floats8 x = nonzero(gate);
+    store(out[row] + col, x * sigmoid(x) * unpack(up));
+  }
+
+  __device__ void elementwise(int row, int col) const {
+    apply(row, col, load_packed(hidden[row] + col), load_packed(hidden[row] + out.cols + col));
+  }
+
+  __device__ void prefetch(int /*first_row*/, int /*first_col*/) const {}
+
+  /// A tile is 64 columns of `gate`, and the same 64 of `up`.
+  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+    const int piece = lane_index() % 8;
+    const int col = first_col + piece * 8;
+#pragma unroll
+    for (int i = 0; i < WarpResult::kRows; i += 4) {
+      const int own = i + lane_index() / 8;
+      const int row = WarpResult::row_of(first_row, own);
+      const Packed8 gate = load_packed(result.piece(own, piece));
+      const Packed8 up = load_packed(result.piece(own, piece + 8));
+      if (row >= out.rows || col >= out.cols) continue;
+      store(hidden[row] + col, gate);
+      apply(row, col, gate, up);
+    }
+  }
+};
+
+struct Backward {
+  View<Bf16> hidden;
+  View<const Bf16> out;
+
+  __device__ void apply(int row, int col, const Packed8& gate, const Packed8& product, const Packed8& d_out) const {
+    const Floats8 x = nonzero(gate);
+    const Floats8 open = sigmoid(x);
+    store(hidden[row] + col, unpack(d_out) * (unpack(product) * (reciprocal(x) + (1.0F - open))));
+    store(hidden[row] + out.cols + col, unpack(d_out) * x * open);
+  }
+
+  __device__ void elementwise(int row, int col) const {
+    apply(row, col, load_packed(hidden[row] + col), load_packed(out[row] + col),
+          load_packed(hidden[row] + out.cols + col));
+  }
+
+  __device__ void prefetch(int first_row, int first_col) const {
+    const int row = WarpResult::row_of(first_row, lane_index());
+    if (row >= out.rows) return;
+    for (int col = first_col; col < min(first_col + hopper::kTileSide, out.cols); col += hopper::kBox) {
+      asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(hidden[row] + col), "l"(out[row] + col));
+    }
+  }
+
+  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+    constexpr int kAtOnce = 8;
+    const int piece = lane_index() % 16;
+    const int col = first_col + piece * 8;
+    for (int half = 0; half < 2; ++half) {
+      const int own = half * kTile + lane_index() / 16;
+      const int row = WarpResult::row_of(first_row, own);
+      const auto inside = [&](int i) { return row + 2 * i < out.rows && col < out.cols; };
+      Packed8 gate[kAtOnce], product[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        gate[i] = load_packed_if(inside(i), hidden[row + 2 * i] + col);
+        product[i] = load_packed_if(inside(i), out[row + 2 * i] + col);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (inside(i)) apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece)));
+      }
+    }
+  }
+};
+
+template <class Pass>
+__global__ void swiglu_elementwise(Pass pass) {
+  await_inputs();
+  const int piece = blockIdx.x * kThreads + threadIdx.x;
+  const int row = piece / (pass.out.cols / 8);
+  if (row < pass.out.rows) pass.elementwise(row, piece % (pass.out.cols / 8) * 8);
+}
+
+template <class Pass>
+void launch_unfused(CudaContext& context, const Gemm& product, const Pass& pass) {
+  product.launch(context);
+  const int blocks = ceil_div(pass.out.rows * (pass.out.cols / 8), kThreads);
+  launch_kernel(context, swiglu_elementwise<Pass>, {blocks, kThreads}, pass);
+}
+
+}  // namespace
+
+void Swiglu::launch(CudaContext& context) const {
+  const Forward pass{hidden, out};
+  if (context.hopper()) {
+    hopper::launch_fused<false>(context, product(), {ceil_div(out.cols, hopper::kBox), hopper::kBox, out.cols}, pass);
+  } else {
+    launch_unfused(context, product(), pass);
+  }
+}
+
+void SwigluBackward::launch(CudaContext& context) const {
+  const Backward pass{hidden, out};
+  if (context.hopper()) {
+    const hopper::TileColumns columns{ceil_div(out.cols, hopper::kTileSide), hopper::kTileSide, hopper::kBox};
+    hopper::launch_fused<true>(context, product(), columns, pass);
+  } else {
+    launch_unfused(context, product(), pass);
+  }
+}
+
+}  // namespace rondo::ops
