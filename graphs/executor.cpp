@@ -1,0 +1,50 @@
+#include "graphs/executor.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "graphs/backends.hpp"
+
+namespace rondo {
+
+#if !RONDO_WITH_CUDA
+Device find_gpu(int /*index*/) { return {.no_gpu = "this build has no CUDA backend"}; }
+#endif
+
+Device choose_device(std::string_view request) {
+  if (request == "cpu") return cpu_device();
+  int index = 0;
+  if (request != "auto" && request != "cuda") {
+    const std::string_view number = request.starts_with("cuda:") ? request.substr(5) : "";
+    const auto [end, error] = std::from_chars(number.begin(), number.end(), index);
+    if (error != std::errc{} || end != number.end() || index < 0) {
+      throw std::invalid_argument(fmt::format("--device is \"{}\"; it must be auto, cpu, cuda or cuda:N", request));
+    }
+  }
+  Device gpu = find_gpu(index);
+  if (gpu.no_gpu.empty()) return gpu;
+  if (request != "auto") throw std::invalid_argument(fmt::format("cannot use --device {}: {}", request, gpu.no_gpu));
+  Device cpu = cpu_device();
+  cpu.no_gpu = gpu.no_gpu;
+  return cpu;
+}
+
+std::unique_ptr<Executor> Executor::create([[maybe_unused]] const Device& device, const MemoryPlan& plan,
+                                           ExecutorOptions options) {
+#if RONDO_WITH_CUDA
+  if (device.backend == Backend::cuda) return make_cuda_executor(device, plan, options);
+#endif
+  return make_cpu_executor(plan, options);
+}
+
+void refuse_too_large(const MemoryPlan& plan, Index available, const std::string& device) {
+  const auto gib = [](Index bytes) { return static_cast<double>(bytes) / (1 << 30); };
+  const char* advice = plan.persistent_bytes < available ? "lower --batch and raise --accumulate, or lower --seq-len"
+                                                         : "the weights and optimizer state alone do not fit";
+  throw std::invalid_argument(
+      fmt::format("the model is too large for {}: it needs {:.1f} GiB of memory and {:.1f} GiB is free; {}", device,
+                  gib(plan.device_bytes()), gib(available), advice));
+}
+
+}  // namespace rondo

@@ -1,0 +1,193 @@
+#include "graphs/models/layers.hpp"
+
+#include "kernels/attention/attention.hpp"
+#include "kernels/cross_entropy/cross_entropy.hpp"
+#include "kernels/embedding/embedding.hpp"
+#include "kernels/rms_norm/rms_norm.hpp"
+#include "kernels/swiglu/swiglu.hpp"
+
+namespace rondo::layers {
+namespace {
+
+constexpr double kRopeBase = 10000;
+
+/// For the ops that can only overwrite a gradient.
+Tensor sole_contribution(Pass& pass, const Tensor& activation) {
+  const auto [gradient, accumulate] = pass.contribute(activation);
+  require(!accumulate, "this layer is the last to read its input");
+  return gradient;
+}
+
+/// The forward half of a linear layer.
+Tensor project(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Output& output) {
+  Tensor y = output.into ? output.into : pass.program.activation(name, x.rows, weight.value.rows);
+  pass.program.add(name, ops::Gemm{.a = x, .b = ops::transpose(weight.factor()), .out = y, .addend = output.residual});
+  pass.use_matrix(weight);
+  return y;
+}
+
+/// The gradient of what `project` returned, which also passes down its residual connection.
+Tensor gradient_of_projection(Pass& pass, const Tensor& y, const Output& output) {
+  Tensor dy = pass.gradient(y);
+  if (output.residual) pass.skip(output.residual, dy);
+  return dy;
+}
+
+void project_backward(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Tensor& dy) {
+  const auto [dx, accumulate] = pass.contribute(x);
+  pass.program.add(name + ".d_input",
+                   ops::Gemm{.a = dy, .b = weight.factor(), .out = dx, .addend = accumulate ? dx : Tensor{}});
+  pass.weight_gradient(name, weight, dy, x);
+}
+
+Tensor rope_table(Pass& pass, const HeadShape& shape) {
+  const int half = shape.head_dim / 2;
+  return pass.constants.get("rope", DType::f32, shape.seq_len, shape.head_dim, [half](int position, int col) {
+    const double angle = position * std::pow(kRopeBase, -static_cast<double>(col % half) / half);
+    return static_cast<float>(col < half ? std::cos(angle) : std::sin(angle));
+  });
+}
+
+}  // namespace
+
+Tensor embed(Pass& pass, const Tensor& tokens, const Parameter& table) {
+  Tensor out = pass.program.activation("embedded", tokens.cols, table.value.cols);
+  pass.program.add("embed", ops::Embed{tokens, table.factor(), out});
+  if (!pass.training()) return out;
+  // Only the backward pass needs this, but here it runs beside the forward pass and holds nothing up.
+  const ops::GroupTokens group{.tokens = tokens,
+                               .counting = pass.constants.get("counting", DType::i32, 1, tokens.cols,
+                                                              [](int, int i) { return static_cast<float>(i); }),
+                               .positions = make_tensor("positions", DType::i32, 1, tokens.cols),
+                               .starts = make_tensor("starts", DType::i32, 1, table.value.rows + 1)};
+  pass.program.add("embed.group", group);
+  pass.on_backward([=, &pass] {
+    const auto [d_table, accumulate] = pass.contribute(table);
+    pass.program.add("embed.backward",
+                     ops::EmbedBackward{group.positions, group.starts, pass.gradient(out), d_table, accumulate});
+  });
+  return out;
+}
+
+Normed rms_norm(Pass& pass, const std::string& name, const Tensor& x, const Parameter& gain, const Parameter* shift) {
+  const Tensor shifted = shift != nullptr ? pass.program.activation(name + ".stream", x.rows, x.cols) : Tensor{};
+  Normed result{shifted ? shifted : x, pass.program.activation(name, x.rows, x.cols)};
+  pass.program.add(name, ops::RmsNorm{x, shifted ? shift->value : Tensor{}, gain.value, shifted, result.normalized});
+  pass.on_backward([=, &pass, shift = shifted ? *shift : Parameter{}] {
+    const auto [dx, accumulate] = pass.contribute(x);
+    const int partials = ops::norm_partials(x.rows);
+    pass.program.add(name + ".backward",
+                     ops::RmsNormBackward{.shifted = result.stream,
+                                          .gain = gain.value,
+                                          .dy = pass.gradient(result.normalized),
+                                          .skip = pass.take_skip(result.stream),
+                                          .dx = dx,
+                                          .accumulate = accumulate,
+                                          .d_gain = pass.partials(gain, partials),
+                                          .d_shift = shifted ? pass.partials(shift, partials) : Tensor{}});
+  });
+  return result;
+}
+
+Tensor linear(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Output& output) {
+  Tensor y = project(pass, name, x, weight, output);
+  pass.on_backward([=, &pass] { project_backward(pass, name, x, weight, gradient_of_projection(pass, y, output)); });
+  return y;
+}
+
+Tensor feed_forward(Pass& pass, const Tensor& x, const Parameter& weight_in, const Parameter& weight_out,
+                    const Output& output) {
+  const Tensor hidden = pass.program.activation("ffn_in", x.rows, weight_in.value.rows);
+  const Tensor gated = pass.program.activation("swiglu", x.rows, weight_out.value.cols);
+  pass.program.add("ffn_in", ops::Swiglu{x, weight_in.factor(), hidden, gated});
+  pass.use_matrix(weight_in);
+  Tensor y = project(pass, "ffn_out", gated, weight_out, output);
+  pass.on_backward([=, &pass] {
+    const Tensor dy = gradient_of_projection(pass, y, output);
+    pass.program.add("ffn_out.d_input", ops::SwigluBackward{dy, weight_out.factor(), gated, hidden});
+    pass.weight_gradient("ffn_out", weight_out, dy, gated);
+    project_backward(pass, "ffn_in", x, weight_in, hidden);
+  });
+  return y;
+}
+
+void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const KdaParameters& parameters,
+         const Tensor& out) {
+  using ops::KdaBackward;
+  const ops::Kda forward{.shape = shape,
+                         .in = in,
+                         .weights = {parameters.conv.value, parameters.decay_bias.value, parameters.norm.value},
+                         .out = out,
+                         .saved = pass.program.gpu_bytes(
+                             "kda.saved", Index{ops::Kda::chunks(shape)} * ops::Kda::saved_bytes(shape.head_dim)),
+                         .training = pass.training()};
+  pass.program.add("kda", forward);
+  pass.on_backward([=, &pass] {
+    pass.program.add("kda.backward",
+                     KdaBackward{.forward = forward,
+                                 .d_out = pass.gradient(out),
+                                 .d_in = {sole_contribution(pass, in.qkv), sole_contribution(pass, in.decay),
+                                          sole_contribution(pass, in.gate), sole_contribution(pass, in.beta)},
+                                 .partials = {pass.partials(parameters.conv, KdaBackward::conv_partials(shape)),
+                                              pass.partials(parameters.decay_bias, KdaBackward::decay_partials(shape)),
+                                              pass.partials(parameters.norm, KdaBackward::norm_partials(shape))}});
+  });
+}
+
+void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
+               const Tensor& out) {
+  const int kv_heads = (qkv.cols / shape.head_dim - shape.heads) / 2;
+  const auto per_row = [shape](const char* name) {
+    return make_tensor(name, DType::f32, shape.batch * shape.heads, round_up(shape.seq_len, ops::Attention::kBlock));
+  };
+  const ops::Attention forward{
+      .shape = shape,
+      .kv_heads = kv_heads,
+      .qkv = qkv,
+      .q_gain = parameters.q_norm.value,
+      .k_gain = parameters.k_norm.value,
+      .rope = rope_table(pass, shape),
+      .out = out,
+      .rotated = pass.program.activation("attention.rotated", qkv.rows, (shape.heads + kv_heads) * shape.head_dim),
+      .log_sums = per_row("attention.log_sums")};
+  pass.program.add("attention", forward);
+  pass.on_backward([=, &pass] {
+    const int partials = ops::AttentionBackward::partials_per_head(shape);
+    pass.program.add(
+        "attention.backward",
+        ops::AttentionBackward{.forward = forward,
+                               .d_out = pass.gradient(out),
+                               .d_qkv = sole_contribution(pass, qkv),
+                               .d_q_gain = pass.partials(parameters.q_norm, partials * shape.heads),
+                               .d_k_gain = pass.partials(parameters.k_norm, partials * kv_heads),
+                               .d_heads = pass.program.activation("attention.d_heads", qkv.rows, 3 * shape.width()),
+                               .row_dots = per_row("attention.row_dots")});
+  });
+}
+
+Tensor readout_norm(Pass& pass, const Tensor& outputs, ops::Readouts readouts, const Parameter& gain) {
+  const int tokens = outputs.rows / readouts.depth;
+  Tensor normalized = pass.program.activation("final_norm", readouts.count() * tokens, outputs.cols);
+  pass.program.add("final_norm", ops::ReadoutNorm{readouts, outputs, gain.value, normalized});
+  pass.on_backward([=, &pass] {
+    pass.program.add("final_norm.backward",
+                     ops::ReadoutNormBackward{readouts, outputs, gain.value, pass.gradient(normalized),
+                                              sole_contribution(pass, outputs),
+                                              pass.partials(gain, ops::norm_partials(2 * tokens))});
+  });
+  return normalized;
+}
+
+Tensor cross_entropy(Pass& pass, const Tensor& logits, const Tensor& targets, const std::vector<float>& weights,
+                     bool keep_logits) {
+  Tensor losses = make_tensor("losses", DType::f32, logits.rows / targets.cols, targets.cols);
+  Tensor d_logits;
+  if (pass.training()) {
+    d_logits = keep_logits ? pass.program.activation("d_logits", logits.rows, logits.cols) : logits;
+    pass.set_gradient(logits, d_logits);
+  }
+  pass.program.add("cross_entropy", ops::CrossEntropy{logits, targets, losses, d_logits, weights});
+  return losses;
+}
+
+}  // namespace rondo::layers

@@ -1,0 +1,85 @@
+#include "graphs/models/optimizer.hpp"
+
+#include "graphs/models/newton_schulz.hpp"
+
+namespace rondo {
+
+Optimizer::Optimizer(const OptimizerConfig& config, const Parameters& parameters)
+    : config_(config), parameters_(parameters), muon_rows_(config.muon ? parameters.first_row(Role::other_matrix) : 0) {
+  const int rows = parameters.values.rows;
+  first_ = make_tensor("the first moments", DType::f32, rows, ops::kFlatWidth, Residence::persistent);
+  second_ = make_tensor("the second moments", DType::f32, rows - muon_rows_, ops::kFlatWidth, Residence::persistent);
+  count_ = make_tensor("Adam's count", DType::f32, 1, 1, Residence::persistent);
+}
+
+std::vector<const Parameter*> Optimizer::muon_matrices() const {
+  std::vector<const Parameter*> matrices;
+  for (const Parameter& parameter : parameters_.all()) {
+    if (parameter.first_row < muon_rows_) matrices.push_back(&parameter);
+  }
+  return matrices;
+}
+
+ops::WeightUpdate Optimizer::update_of(const Step& step, int begin, int end, bool decayed) const {
+  return {.verdict = step.verdict,
+          .rate = step.rate,
+          .weight_decay = decayed ? static_cast<float>(config_.weight_decay) : 0,
+          .weights = parameters_.values.row_range(begin, end - begin),
+          .rounded = parameters_.rounded ? parameters_.rounded.row_range(begin, end - begin) : Tensor{}};
+}
+
+void Optimizer::append(Program& program, Constants& constants, const Step& step) const {
+  const int rows = parameters_.values.rows;
+  ops::GradientNorm norm{.constants = config_,
+                         .gradients = parameters_.gradients,
+                         .losses = step.losses,
+                         .count = count_,
+                         .verdict = step.verdict,
+                         .sums = make_tensor("clip.sums", DType::f32, 3, rows)};
+  const std::vector<const Parameter*> matrices = muon_matrices();
+  if (!matrices.empty()) {
+    std::vector<int> starts{0};
+    for (const Parameter* matrix : matrices) starts.push_back(matrix->end_row);
+    norm.momentum = first_.row_range(0, muon_rows_);
+    norm.starts = constants.get("muon.starts", DType::i32, 1, static_cast<int>(starts.size()),
+                                [starts](int, int i) { return static_cast<float>(starts[i]); });
+    norm.scales = make_tensor("muon.scales", DType::f32, 1, muon_rows_);
+  }
+  program.add("clip", norm);
+
+  const int undecayed = parameters_.first_row(Role::undecayed);
+  for (const auto& [begin, end] : {std::pair{muon_rows_, undecayed}, std::pair{undecayed, rows}}) {
+    if (begin == end) continue;
+    program.add("adamw", ops::AdamW{.constants = config_,
+                                    .gradients = parameters_.gradients.row_range(begin, end - begin),
+                                    .first = first_.row_range(begin, end - begin),
+                                    .second = second_.row_range(begin - muon_rows_, end - begin),
+                                    .update = update_of(step, begin, end, begin < undecayed)});
+  }
+  if (matrices.empty()) return;
+
+  // Its entries are small and its errors are amplified, so fp16 serves several times better than bf16.
+  const Tensor direction = make_tensor("muon.direction", program.precision(DType::f16), muon_rows_, ops::kFlatWidth);
+  program.add("muon.direction",
+              ops::MuonDirection{config_, step.verdict, norm.scales, parameters_.gradients.row_range(0, muon_rows_),
+                                 norm.momentum, direction});
+  std::vector<ScaledMatrix> directions;
+  for (const Parameter* matrix : matrices) {
+    const double longer = std::max(matrix->value.rows, matrix->value.cols);
+    directions.push_back({matrix->in(direction).padded(), static_cast<float>(config_.muon_scale * std::sqrt(longer))});
+  }
+  orthogonalize(program, constants, directions, config_.newton_schulz_steps);
+  program.add("muon.update", ops::MuonUpdate{direction, update_of(step, 0, muon_rows_, true)});
+}
+
+std::vector<StateTensor> Optimizer::state() const {
+  std::vector<StateTensor> all{{"optimizer.count", {1}, count_}};
+  for (const Parameter& p : parameters_.all()) {
+    all.push_back({"optimizer.first." + p.spec.name, p.spec.shape, p.in(first_)});
+    if (p.first_row >= muon_rows_)
+      all.push_back({"optimizer.second." + p.spec.name, p.spec.shape, p.in(second_, muon_rows_)});
+  }
+  return all;
+}
+
+}  // namespace rondo

@@ -1,0 +1,90 @@
+// A forward pass being appended to a Program. Each layer leaves behind how to append its own backward ops, so nobody
+// writes a backward pass for a model.
+#pragma once
+
+#include <map>
+
+#include "graphs/models/constants.hpp"
+#include "graphs/models/parameters.hpp"
+
+namespace rondo {
+
+struct PassOptions {
+  bool training = true;
+  /// Whether parameter gradients add to what an earlier micro-batch left.
+  bool accumulate = false;
+  /// Whether a matrix that is used several times gets its gradient from one product over all uses.
+  bool stack_weight_gradients = false;
+};
+
+/// Where a backward op puts its share of a gradient.
+struct Contribution {
+  Tensor tensor;
+  bool accumulate = false;  ///< whether another share is there already
+};
+
+class Pass {
+ public:
+  Pass(Program& target, Constants& tables, PassOptions options)
+      : program(target), constants(tables), options_(options) {}
+
+  [[nodiscard]] bool training() const { return options_.training; }
+
+  /// `step` will be called by `backward`, after the steps of all later layers.
+  void on_backward(std::function<void()> step);
+  void backward();
+
+  /// The gradient of an activation lies at the same place in a twin of its buffer, so parts of a tensor need no copies.
+  Contribution contribute(const Tensor& activation);
+  /// For an op that turns an activation into its gradient in place.
+  void set_gradient(const Tensor& activation, const Tensor& gradient);
+  /// Once every share has been contributed.
+  [[nodiscard]] Tensor gradient(const Tensor& activation) const;
+
+  /// A residual connection passes a gradient on unchanged. Instead of being copied, it waits for the norm that reads
+  /// the same `stream`, whose backward op takes it and adds it in passing.
+  void skip(const Tensor& stream, const Tensor& gradient);
+  /// Empty if there is none.
+  Tensor take_skip(const Tensor& stream);
+
+  Contribution contribute(const Parameter& parameter);
+  /// New partials (see ops::SumPartials) of a parameter's gradient.
+  Tensor partials(const Parameter& parameter, int rows);
+  /// For a parameter that this pass does not use: its gradient is zero.
+  void leave_unused(const Parameter& parameter);
+
+  /// Announces a product x * weight^T, whose backward step will call `weight_gradient`.
+  void use_matrix(const Parameter& weight) { ++matrices_[key(weight.gradient)].uses_left; }
+  void weight_gradient(const std::string& name, const Parameter& weight, const Tensor& dy, const Tensor& x);
+
+  Program& program;
+  Constants& constants;
+
+ private:
+  using Key = std::pair<const Buffer*, Index>;
+  static Key key(const Tensor& tensor) { return {tensor.buffer.get(), tensor.offset}; }
+
+  struct Twin {
+    std::shared_ptr<Buffer> buffer;
+    std::vector<Tensor> written;
+  };
+  struct Matrix {
+    int uses_left = 0;
+    Tensor dy, x;
+  };
+  struct Partials {
+    Tensor gradient, stacked;
+  };
+
+  Partials& partials_of(const Parameter& parameter);
+
+  PassOptions options_;
+  std::vector<std::function<void()>> steps_;
+  std::map<const Buffer*, Twin> twins_;
+  std::map<Key, Tensor> skips_;
+  std::map<Key, Matrix> matrices_;
+  std::vector<Tensor> written_parameters_;
+  std::vector<Partials> partials_;
+};
+
+}  // namespace rondo
