@@ -1,0 +1,14 @@
+# Runs at every build, and touches its output only when the commit has changed.
+set(build_info ${CMAKE_CURRENT_BINARY_DIR}/build_info.cpp)
+add_custom_target(rondo_build_info
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${build_info}
+          -P ${PROJECT_SOURCE_DIR}/cmake/build_info.cmake
+  BYPRODUCTS ${build_info})
+
+rondo_library(rondo_runtime
+  SOURCES
+    bench.cpp checkpoint.cpp corpus.cpp dataset.cpp files.cpp metrics.cpp profile.cpp run_folder.cpp safetensors.cpp
+    schedule.cpp scoring.cpp selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
+    ${build_info}
+  USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash)
+add_dependencies(rondo_runtime rondo_build_info)

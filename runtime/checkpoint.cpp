@@ -1,0 +1,89 @@
+#include "runtime/checkpoint.hpp"
+
+#include <fmt/format.h>
+
+namespace rondo {
+namespace {
+
+/// Of every tensor, and of the rest of the metadata.
+nlohmann::json checksums(const Safetensors& content) {
+  auto metadata = content.metadata;
+  metadata.erase("checksums");
+  nlohmann::json sums{{"metadata", hash_of(bytes_of(nlohmann::json(metadata).dump()))}};
+  for (const auto& [name, tensor] : content.tensors) sums[name] = hash_of(tensor.bytes);
+  return sums;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const Engine& engine, const Settings& settings, const Progress& progress) {
+  for (const StateTensor& state : engine.workload().state()) {
+    const auto& values = values_.emplace_back(engine.executor().read(state.tensor));
+    content_.tensors[state.name] = {"F32", state.shape, std::as_bytes(std::span(values))};
+  }
+  const Json rest{{"data_digest", progress.data_digest},
+                  {"eval_digest", progress.eval_digest},
+                  {"metrics_bytes", progress.metrics_bytes},
+                  {"interval", progress.interval},
+                  {"best_bpb", progress.best_bpb ? Json(*progress.best_bpb) : Json()}};
+  content_.metadata = {{"format_version", std::to_string(Checkpoint::kFormatVersion)},
+                       {"config", settings.to_json().dump()},
+                       {"step", std::to_string(progress.step)},
+                       {"progress", rest.dump()}};
+  const std::string sums = checksums(content_).dump();
+  content_.metadata["checksums"] = sums;
+}
+
+void Snapshot::write(const std::filesystem::path& file, const std::filesystem::path& keep_old_as) const {
+  AtomicFile out(file);
+  write_safetensors(content_, out);
+  out.commit(keep_old_as);
+}
+
+Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), file_(path_) {
+  const auto damaged = [&](const char* why) {
+    return DamagedCheckpoint(fmt::format("{} is not a whole rondo checkpoint: {}", path_.string(), why));
+  };
+  const auto field = [&](const char* name) {
+    if (!content_.metadata.contains(name)) throw std::invalid_argument(fmt::format("it has no {}", name));
+    return Json::parse(content_.metadata.at(name));
+  };
+  int version = 0;
+  try {
+    content_ = parse_safetensors(file_.bytes());
+    version = field("format_version");
+    if (version == kFormatVersion) {
+      const Json stored = field("checksums");
+      for (const auto& sum : checksums(content_).get<std::map<std::string, std::string>>()) {
+        if (stored.value(sum.first, "") != sum.second)
+          throw std::invalid_argument(fmt::format("{} fails its checksum", sum.first));
+      }
+      if (stored.size() != content_.tensors.size() + 1) throw std::invalid_argument("a tensor is missing");
+      settings_ = make_settings({field("config")});
+      const Json rest = field("progress");
+      progress_ = {field("step"), rest.at("data_digest"), rest.at("eval_digest"), rest.at("metrics_bytes"),
+                   rest.at("interval")};
+      if (!rest.at("best_bpb").is_null()) progress_.best_bpb = rest["best_bpb"].get<double>();
+      return;
+    }
+  } catch (const std::invalid_argument& error) {
+    throw damaged(error.what());
+  } catch (const Json::exception&) {
+    throw damaged("its metadata cannot be read");
+  }
+  throw std::invalid_argument(fmt::format("{} has format version {}, and this rondo reads version {}", path_.string(),
+                                          version, kFormatVersion));
+}
+
+void Checkpoint::load(Engine& engine, const std::vector<StateTensor>& state) const {
+  for (const StateTensor& wanted : state) {
+    const auto found = content_.tensors.find(wanted.name);
+    if (found == content_.tensors.end() || found->second.shape != wanted.shape || found->second.dtype != "F32") {
+      throw std::invalid_argument(
+          fmt::format("{} has no float32 {} of shape {}", path_.string(), wanted.name, fmt::join(wanted.shape, " x ")));
+    }
+    engine.write(wanted, found->second.floats());
+  }
+}
+
+}  // namespace rondo

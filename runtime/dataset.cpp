@@ -1,0 +1,76 @@
+#include "runtime/dataset.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <utility>
+
+namespace rondo {
+namespace {
+
+Dataset hold_out(const Corpus& whole) {
+  constexpr Index kBlock = 4096;
+  constexpr Index kMostHeldOut = 4 << 20;
+  const Index blocks = std::min(whole.size() / 20, kMostHeldOut) / kBlock;
+  Dataset parts;
+  Index taken = 0;
+  for (Index block = 0; block < blocks; ++block) {
+    const Index start = whole.size() / blocks * block + (whole.size() / blocks - kBlock) / 2;
+    parts.training.append(whole, taken, start - taken);
+    parts.held_out.append(whole, start, kBlock);
+    taken = start + kBlock;
+  }
+  parts.training.append(whole, taken, whole.size() - taken);
+  return parts;
+}
+
+}  // namespace
+
+Dataset open_dataset(const Settings& settings) {
+  if (settings.data.empty()) throw std::invalid_argument("there is nothing to train on: name a file with --data");
+  const Corpus data(settings.data);
+  if (settings.eval.empty()) return hold_out(data);
+  Dataset dataset{data, Corpus(settings.eval)};
+  if (dataset.held_out.size() < 2)
+    throw std::invalid_argument(fmt::format("{} has one byte, and so none to predict", settings.eval[0]));
+  return dataset;
+}
+
+RowOrder::RowOrder(Corpus corpus, const Settings& settings)
+    : corpus_(std::move(corpus)),
+      random_(Random(settings.seed).split("rows")),
+      seq_len_(settings.seq_len),
+      rows_per_step_(settings.rows_per_step()),
+      rows_((corpus_.size() - 1) / settings.seq_len) {
+  if (rows_ > 0) return;
+  throw std::invalid_argument(
+      fmt::format("the corpus is shorter than one row: it has {} bytes to train on, and seq_len {} needs {}",
+                  corpus_.size(), seq_len_, seq_len_ + 1));
+}
+
+// A Feistel network permutes all numbers of some even count of bits. Applying it until the result is a row again
+// permutes the rows, with no table.
+Index RowOrder::row_at(Index number) const {
+  constexpr int kRounds = 6;
+  const Random epoch = random_.split(number / rows_);
+  const int half = std::max(ceil_div(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows_))), 2), 3);
+  const Index mask = (Index{1} << half) - 1;
+  Index row = number % rows_;
+  while (true) {
+    Index high = row >> half;
+    Index low = row & mask;
+    for (int round = 0; round < kRounds; ++round)
+      high = std::exchange(low, high ^ epoch.below(low * kRounds + round, mask + 1));
+    row = high << half | low;
+    if (row < rows_) return row;
+  }
+}
+
+void RowOrder::fill(Index step, std::span<int> ids) const {
+  const Index width = seq_len_ + 1;
+  for (int i = 0; i < rows_per_step_; ++i) {
+    corpus_.read(row_at((step - 1) * rows_per_step_ + i) * seq_len_, ids.subspan(i * width, width));
+  }
+}
+
+}  // namespace rondo

@@ -1,0 +1,94 @@
+#include "runtime/files.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <cstring>
+
+namespace rondo {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail(const char* action, const fs::path& path) {
+  const int cause = errno;
+  throw std::system_error(cause, std::generic_category(), fmt::format("cannot {} {}", action, path.string()));
+}
+
+/// A rename would put a file in the place of anything, /dev/null included.
+const fs::path& replaceable(const fs::path& path) {
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    throw std::invalid_argument(fmt::format("cannot write {}: it is not a plain file", path.string()));
+  }
+  return path;
+}
+
+}  // namespace
+
+std::string hash_of(Bytes bytes) { return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size())); }
+
+File::File(fs::path path, int flags)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ >= 0) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EIO) fail("open", path_);
+  throw std::invalid_argument(fmt::format("cannot open {}: {}", path_.string(), std::strerror(errno)));
+}
+
+File::~File() { close(descriptor_); }
+
+void File::write(Bytes bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail("write", path_);
+    bytes = bytes.subspan(std::max<ssize_t>(written, 0));
+  }
+}
+
+void File::sync() const {
+  if (fsync(descriptor_) != 0) fail("write", path_);
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  const File file(path, O_RDONLY | O_NONBLOCK);  // a pipe must not block before it is refused
+  if (!fs::is_regular_file(path)) {
+    throw std::invalid_argument(
+        fmt::format("{} is {}", path.string(), fs::is_directory(path) ? "a folder, not a file" : "not a plain file"));
+  }
+  const std::size_t size = fs::file_size(path);
+  if (size == 0) return;
+  data_ = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (data_ == MAP_FAILED) fail("map", path);
+  size_ = size;
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) munmap(data_, size_);
+}
+
+AtomicFile::AtomicFile(const fs::path& path)
+    : path_(replaceable(path)),
+      partial_(path.string().append(kSuffix)),
+      file_(partial_, O_WRONLY | O_CREAT | O_TRUNC) {}
+
+AtomicFile::~AtomicFile() {
+  std::error_code gone_already;
+  fs::remove(partial_, gone_already);
+}
+
+void AtomicFile::commit(const fs::path& keep_old_as) {
+  file_.sync();
+  if (!keep_old_as.empty() && fs::exists(path_)) fs::rename(path_, keep_old_as);
+  fs::rename(partial_, path_);
+  File(fs::absolute(path_).parent_path(), O_RDONLY).sync();
+}
+
+void write_file(const fs::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(bytes_of(text));
+  file.commit();
+}
+
+}  // namespace rondo

@@ -1,0 +1,40 @@
+// The log records of metrics.jsonl. They hold no times, so the same run always writes the same file.
+#pragma once
+
+#include "runtime/settings.hpp"
+
+namespace rondo {
+
+/// The steps since the last log record.
+class Interval {
+ public:
+  /// From what `save` returned, or null for a new run.
+  explicit Interval(const Json& saved);
+
+  void add(int depth, const StepResult& result);
+  /// The record of the steps up to `step`. Starts the next interval.
+  Json close(Index step, double rate, double epochs);
+
+  [[nodiscard]] Json save() const;
+  [[nodiscard]] Index skipped_in_run() const { return skipped_; }
+
+ private:
+  /// Losses and norms are summed over the steps that were not skipped.
+  struct Sums {
+    Index steps = 0;
+    Index counted = 0;
+    double loss = 0;
+    double objective = 0;
+    double gradient_norm = 0;
+    std::vector<Index> depth_draws, iteration_counts;
+    std::vector<double> iteration_losses;
+
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Sums, steps, counted, loss, objective, gradient_norm, depth_draws, iteration_counts,
+                                   iteration_losses)
+  };
+
+  Sums sums_;
+  Index skipped_ = 0;
+};
+
+}  // namespace rondo

@@ -1,0 +1,120 @@
+#include "runtime/run_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include "runtime/schedule.hpp"
+
+namespace rondo {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Throws for the first key of those that `matters` picks whose values differ.
+template <class Matters>
+void check_keys(const Settings& saved, const Settings& wanted, const char* whose, Matters matters) {
+  for (const Key& key : keys()) {
+    if (!matters(key) || key.get(saved) == key.get(wanted)) continue;
+    throw std::invalid_argument(fmt::format("{} is {} in {}, and cannot change to {}", key.name, key.get(saved).dump(),
+                                            whose, key.get(wanted).dump()));
+  }
+}
+
+}  // namespace
+
+bool RunFolder::holds_run() const {
+  if (!fs::exists(path_)) return false;
+  if (!fs::is_directory(path_))
+    throw std::invalid_argument(fmt::format("{} is a file, not a run folder", path_.string()));
+  // metrics.jsonl is created first, so a config.toml that stands without it is somebody's own file.
+  if (fs::exists(config()) && (fs::exists(metrics()) || fs::exists(checkpoint("latest")))) return true;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    const bool just_begun = (entry.path() == metrics() && fs::is_empty(entry)) ||
+                            entry.path() == config().string().append(AtomicFile::kSuffix);
+    if (just_begun) continue;
+    throw std::invalid_argument(fmt::format("{} holds something other than a run ({}); name a new or empty folder",
+                                            path_.string(), entry.path().filename().string()));
+  }
+  return false;
+}
+
+void RunFolder::lock() {
+  if (lock_) return;
+  std::error_code error;
+  fs::create_directories(path_, error);
+  if (error) throw std::invalid_argument(fmt::format("cannot create {}: {}", path_.string(), error.message()));
+  auto folder = std::make_unique<File>(path_, O_RDONLY);
+  if (flock(folder->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw std::invalid_argument(fmt::format("another rondo is training in {}", path_.string()));
+  }
+  lock_ = std::move(folder);
+}
+
+std::unique_ptr<Checkpoint> RunFolder::newest(const Notify& notify) const {
+  const fs::path latest = checkpoint("latest"), previous = checkpoint("previous");
+  std::string trouble = latest.string() + " is missing";
+  try {
+    if (fs::exists(latest)) return std::make_unique<Checkpoint>(latest);
+  } catch (const DamagedCheckpoint& error) {
+    if (!fs::exists(previous)) throw;
+    trouble = error.what();
+  }
+  if (!fs::exists(previous)) return nullptr;
+  auto older = std::make_unique<Checkpoint>(previous);
+  notify(
+      fmt::format("warning: {}; using {}, of step {}", trouble, previous.filename().string(), older->progress().step));
+  return older;
+}
+
+std::unique_ptr<Checkpoint> open_model(const fs::path& model, const Notify& notify) {
+  if (!fs::is_directory(model)) return std::make_unique<Checkpoint>(model);
+  auto newest = RunFolder(model).newest(notify);
+  if (!newest) throw std::invalid_argument(fmt::format("{} has no latest.safetensors", model.string()));
+  return newest;
+}
+
+void check_same_run(const Settings& saved, const Settings& wanted, Index steps_done) {
+  check_keys(saved, wanted, "this run",
+             [](const Key& key) { return (key.traits & Key::kFree) == 0 && key.name != "steps"; });
+  if (saved.rows_per_step() != wanted.rows_per_step()) {
+    throw std::invalid_argument(fmt::format("batch x accumulate is {} in this run, and cannot change to {}",
+                                            saved.rows_per_step(), wanted.rows_per_step()));
+  }
+  if (wanted.steps < saved.steps) {
+    throw std::invalid_argument(fmt::format("steps is {} in this run, and cannot fall to {}; --stop-after pauses early",
+                                            saved.steps, wanted.steps));
+  }
+  if (wanted.steps > saved.steps && steps_done > last_flat_step(saved)) {
+    throw std::invalid_argument(
+        fmt::format("steps is {} in this run, and cannot rise to {}: the anneal began after step {}", saved.steps,
+                    wanted.steps, last_flat_step(saved)));
+  }
+}
+
+void check_same_model(const Settings& saved, const Settings& wanted) {
+  check_keys(saved, wanted, "that model", [](const Key& key) { return (key.traits & Key::kModel) != 0; });
+}
+
+Start::Start(Layers layers, const Notify& notify) {
+  std::string model;
+  for (const Json& layer : layers) {
+    if (layer.contains("init") && layer["init"].is_string()) model = layer["init"];
+  }
+  if (!model.empty()) {
+    init = open_model(model, notify);
+    layers.insert(layers.begin(), {Json{{"preset", init->settings().preset}}, model_layer(init->settings())});
+  }
+  settings = make_settings(layers);
+  if (init) check_same_model(init->settings(), settings);
+}
+
+void Start::fill_weights(Engine& engine) const {
+  if (init) {
+    init->load(engine, engine.workload().weights());
+  } else {
+    engine.initialize(settings.seed);
+  }
+}
+
+}  // namespace rondo

@@ -1,0 +1,246 @@
+#include "runtime/trainer.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <chrono>
+#include <utility>
+
+#include "profiling/nvtx.hpp"
+#include "runtime/metrics.hpp"
+#include "runtime/schedule.hpp"
+#include "runtime/settings_text.hpp"
+
+namespace rondo {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Everything about a run that can be settled, and refused, without a device.
+struct Run {
+  Run(const TrainRequest& request, const Notify& notify) : folder(request.out), existed(folder.holds_run()) {
+    const profiling::Range range("open run");
+    if (!request.history.empty()) profiling::check_appendable(request.history);
+    Layers layers = request.layers;
+    if (existed) {
+      folder.lock();
+      profiling::check_appendable(folder.history());
+      layers.insert(layers.begin(), read_toml(folder.config()));
+      saved = folder.newest(notify);
+      settings = make_settings(layers);
+      if (saved) progress = saved->progress();
+      check_same_run(saved ? saved->settings() : make_settings({layers.front()}), settings, progress.step);
+    }
+    if (!saved) settings = start.emplace(layers, notify).settings;
+
+    const bool names_data =
+        std::ranges::any_of(request.layers, [](const Json& l) { return l.contains("data") || l.contains("eval"); });
+    if (progress.step == settings.steps && !names_data) return;  // a finished run needs no data
+    dataset = open_dataset(settings);
+    adopt("training data", progress.data_digest, dataset.training);
+    adopt("held-out data", progress.eval_digest, dataset.held_out);
+  }
+
+  void adopt(const char* what, std::string& digest, const Corpus& corpus) const {
+    const std::string was = std::exchange(digest, corpus.digest());
+    if (saved && was != digest)
+      throw std::invalid_argument(fmt::format("the {} of this run was {}, and cannot change to {}", what, was, digest));
+  }
+
+  RunFolder folder;
+  bool existed;
+  std::unique_ptr<Checkpoint> saved;
+  std::optional<Start> start;  // if nothing was saved
+  Settings settings;
+  Progress progress;
+  Dataset dataset;
+};
+
+WorkloadSpec with_scoring(const Run& run) {
+  WorkloadSpec spec = run.settings.workload();
+  if (run.dataset.held_out.size() > 0) spec.score_depth = run.settings.deepest();
+  return spec;
+}
+
+class Trainer {
+ public:
+  Trainer(const TrainRequest& request, Run& run, TrainObserver& observer)
+      : request_(request),
+        run_(run),
+        settings_(run.settings),
+        observer_(observer),
+        rows_(run.dataset.training, settings_),
+        engine_(with_scoring(run), request.options.device, settings_.executor_options(request.options.launch)),
+        interval_(run.progress.interval),
+        first_step_(run.progress.step + 1),
+        last_step_(std::min(settings_.steps, request.stop_after.value_or(settings_.steps))) {
+    const profiling::Range range("load");
+    if (run.start) {
+      run.start->fill_weights(engine_);
+    } else {
+      run.saved->load(engine_, engine_.workload().state());
+    }
+    open_folder();
+  }
+
+  TrainResult train() {
+    announce();
+    Stepper stepper(engine_, rows_,
+                    [&](const Stepper::Step& step, const StepResult& result) { absorb(stepper, step, result); });
+    began_ = std::chrono::steady_clock::now();
+    const auto [profile_from, profile_to] = request_.profile_steps.value_or(std::pair<Index, Index>{});
+    for (Index step = first_step_;; ++step) {
+      if (step == std::max(profile_from, first_step_) && step <= profile_to) {
+        stepper.drain();
+        engine_.executor().set_profiler(true);
+      }
+      stepper.submit({step, depth_at(settings_, step), rate_at(settings_, step)},
+                     step >= profile_from && step <= profile_to);
+      if (step == profile_to) engine_.executor().set_profiler(false);
+
+      const bool last = step == last_step_ || (request_.interrupted != nullptr && *request_.interrupted);
+      const bool scores = due(step, settings_.eval_every) && run_.dataset.held_out.size() > 0;
+      const bool saves = due(step, settings_.ckpt_every) || last;
+      const bool keeps = std::ranges::binary_search(settings_.keep_steps, step);
+      if (!scores && !saves && !keeps) continue;
+      stepper.drain();
+      save(scores && score_is_best(), keeps, saves);
+      if (last) break;
+    }
+
+    const auto rows = stepper.history("train", settings_, request_.options);
+    profiling::append_history(run_.folder.history(), rows);
+    if (!request_.history.empty() &&
+        fs::weakly_canonical(request_.history) != fs::weakly_canonical(run_.folder.history())) {
+      profiling::append_history(request_.history, rows);
+    }
+    if (interval_.skipped_in_run() > 0) {
+      observer_.message(fmt::format("warning: {} steps were skipped because their loss or gradient was not finite",
+                                    interval_.skipped_in_run()));
+    }
+    return {run_.progress.step, run_.progress.step == settings_.steps, stepper.times()};
+  }
+
+ private:
+  [[nodiscard]] bool due(Index step, Index every) const {
+    return step == settings_.steps || (every > 0 && step % every == 0);
+  }
+
+  [[nodiscard]] double epochs_at(Index step) const {
+    return static_cast<double>(step * settings_.rows_per_step()) / static_cast<double>(rows_.rows_per_epoch());
+  }
+
+  void open_folder() {
+    run_.folder.lock();
+    if (!run_.existed && run_.folder.holds_run()) {
+      throw std::invalid_argument(
+          fmt::format("another rondo has just started a run in {}", run_.folder.path().string()));
+    }
+    metrics_.emplace(run_.folder.metrics(), O_WRONLY | O_CREAT | O_APPEND);
+    // Records past the checkpoint will be written again.
+    run_.progress.metrics_bytes =
+        std::min(run_.progress.metrics_bytes, static_cast<Index>(fs::file_size(run_.folder.metrics())));
+    fs::resize_file(run_.folder.metrics(), run_.progress.metrics_bytes);
+    write_file(run_.folder.config(), to_toml(settings_));
+    // A damaged latest must not take the place of the good previous one at the next save.
+    if (run_.saved && run_.saved->path() != run_.folder.checkpoint("latest"))
+      fs::remove(run_.folder.checkpoint("latest"));
+    run_.saved.reset();
+  }
+
+  void announce() const {
+    const Workload& workload = engine_.workload();
+    observer_.message(fmt::format("model: {} parameters in {:.0f} MiB; {} steps of {} x {} bytes",
+                                  workload.parameters().count(),
+                                  static_cast<double>(workload.plan().device_bytes()) / (1 << 20), settings_.steps,
+                                  settings_.rows_per_step(), settings_.seq_len));
+    const Index held_out = run_.dataset.held_out.size();
+    observer_.message(fmt::format("data: {} bytes, {:.2f} epochs; {}", run_.dataset.training.size(),
+                                  epochs_at(settings_.steps),
+                                  held_out > 0 ? fmt::format("{} bytes held out", held_out)
+                                               : "too little to hold any out, so nothing is scored"));
+    if (first_step_ > 1) observer_.message(fmt::format("resuming after step {}", first_step_ - 1));
+  }
+
+  void absorb(const Stepper& stepper, const Stepper::Step& step, const StepResult& result) {
+    run_.progress.step = step.number;
+    interval_.add(step.depth, result);
+    const auto done = static_cast<double>(step.number - first_step_ + 1);
+    if (!result.skipped) recent_loss_ += (result.loss - recent_loss_) * std::max(1 / done, 0.1);
+    const double step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count() / done;
+    observer_.stepped({step.number, settings_.steps, recent_loss_, step.rate,
+                       settings_.rows_per_step() * settings_.seq_len / step_s,
+                       step_s * static_cast<double>(last_step_ - step.number)});
+    if (!due(step.number, settings_.log_every)) return;
+    const Json record = interval_.close(step.number, step.rate, epochs_at(step.number));
+    log(record);
+    observer_.logged(record, stepper.times());
+  }
+
+  void log(const Json& record) {
+    const std::string line = record.dump() + "\n";
+    metrics_->write(bytes_of(line));
+    run_.progress.metrics_bytes += std::ssize(line);
+  }
+
+  bool score_is_best() {
+    const Scores scores = score(engine_, run_.dataset.held_out, settings_);
+    const double bpb = scores.depths.back().bpb;
+    Json record{{"type", "eval"}, {"step", run_.progress.step}};
+    record.update(scores.to_json());
+    record["depth_gain"] = scores.depths.front().bpb - bpb;
+    log(record);
+    observer_.scored(record);
+    if (!(bpb < run_.progress.best_bpb.value_or(INFINITY))) return false;
+    run_.progress.best_bpb = bpb;
+    return true;
+  }
+
+  /// The latest goes last: a run resumed from it will not come by this step again.
+  void save(bool as_best, bool as_kept, bool as_latest) {
+    if (!as_best && !as_kept && !as_latest) return;
+    const profiling::Range range("save");
+    metrics_->sync();
+    run_.progress.interval = interval_.save();
+    const Snapshot snapshot(engine_, settings_, run_.progress);
+    const RunFolder& folder = run_.folder;
+    if (as_best) snapshot.write(folder.checkpoint("best"));
+    if (as_kept) snapshot.write(folder.checkpoint(fmt::format("step-{}", run_.progress.step)));
+    if (as_latest) snapshot.write(folder.checkpoint("latest"), folder.checkpoint("previous"));
+  }
+
+  const TrainRequest& request_;
+  Run& run_;
+  const Settings& settings_;
+  TrainObserver& observer_;
+  RowOrder rows_;
+  Engine engine_;
+  Interval interval_;
+  Index first_step_, last_step_;
+  std::optional<File> metrics_;
+  std::chrono::steady_clock::time_point began_;
+  double recent_loss_ = 0;
+};
+
+}  // namespace
+
+TrainResult train(const TrainRequest& request, TrainObserver& observer) {
+  Run run(request, [&](const std::string& text) { observer.message(text); });
+  const Index done = run.progress.step;
+  if (done == run.settings.steps) {
+    observer.message(fmt::format("the run in {} is already finished, at step {}", request.out.string(), done));
+    return {done, true};
+  }
+  if (request.stop_after && *request.stop_after <= done) {
+    observer.message(fmt::format("the run in {} is already at step {}", request.out.string(), done));
+    return {done, false};
+  }
+  TrainResult result = Trainer(request, run, observer).train();
+  observer.message(
+      result.finished
+          ? fmt::format("finished at step {}; the run is in {}", result.step, request.out.string())
+          : fmt::format("paused at step {}; continue with: rondo train --out {}", result.step, request.out.string()));
+  return result;
+}
+
+}  // namespace rondo

@@ -1,0 +1,6 @@
+add_executable(rondo
+  main.cpp options.cpp output.cpp
+  bench.cpp dump_step.cpp eval.cpp history.cpp plan.cpp profile.cpp selftest.cpp settings.cpp train.cpp)
+target_link_libraries(rondo PRIVATE rondo_runtime CLI11::CLI11)
+# Nothing here is hot, and the parser's templates take most of the time to compile.
+target_compile_options(rondo PRIVATE $<$<CONFIG:Release>:-O1>)

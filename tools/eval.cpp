@@ -1,0 +1,37 @@
+#include "runtime/scoring.hpp"
+#include "tools/options.hpp"
+#include "tools/output.hpp"
+
+namespace rondo::cli {
+namespace {
+
+class Eval final : public Command {
+ public:
+  explicit Eval(CLI::App& parent)
+      : Command(parent, "eval", "Score a model at each depth, in bits per byte",
+                "rondo eval runs/first --data other.txt") {
+    option("MODEL", model_, "PATH", "a checkpoint, or a run folder for its latest", true);
+    option("--data", data_, "PATH", "files to score; the run's own held-out data by default");
+    option("--eval-depths", depths_, "1,2,..", "1 to the deepest trained by default; deeper ones are extrapolated");
+    takes_settings({"batch", "seq_len", "eval_bytes"});
+    takes_device();
+    takes_launch();
+  }
+
+  int run() override {
+    const Json scores = evaluate({model_, layers(), data_, depths_, device(), launch()}, say).to_json();
+    (json ? print_json : print_scores)(scores);
+    return 0;
+  }
+
+ private:
+  std::string model_;
+  std::vector<std::string> data_;
+  std::vector<int> depths_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_eval(CLI::App& parent) { return std::make_unique<Eval>(parent); }
+
+}  // namespace rondo::cli

@@ -1,0 +1,45 @@
+#include <fmt/core.h>
+
+#include "runtime/settings_text.hpp"
+#include "tools/options.hpp"
+#include "tools/output.hpp"
+
+namespace rondo::cli {
+namespace {
+
+class SettingsList final : public Command {
+ public:
+  explicit SettingsList(CLI::App& parent)
+      : Command(parent, "settings", "List every setting with its value, as a TOML file",
+                "rondo settings --preset nano > mine.toml") {
+    takes_settings({});
+  }
+
+  int run() override {
+    const Layers given = layers();
+    const Settings resolved = make_settings(given);
+    Json values = resolved.to_json();
+    // These follow other settings unless they are set, and should go on doing so in a file made from this list.
+    for (const char* derived : {"depths", "warmup_steps"}) {
+      const bool set = std::ranges::any_of(given, [&](const Json& layer) { return layer.contains(derived); });
+      if (!set) values[derived] = find_key(derived).get(Settings());
+    }
+    if (json) {
+      print_json(values);
+      return 0;
+    }
+    Table table;
+    for (const Key& key : keys()) {
+      table.push_back({fmt::format("{} = {}", key.name, to_toml(values[key.name])),
+                       fmt::format("# {} ({})", key.help, key.allowed)});
+    }
+    print_table(table, "<<");
+    return 0;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_settings_list(CLI::App& parent) { return std::make_unique<SettingsList>(parent); }
+
+}  // namespace rondo::cli

@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <chrono>
+#include <csignal>
+
+#include "runtime/trainer.hpp"
+#include "tools/options.hpp"
+#include "tools/output.hpp"
+
+namespace rondo::cli {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+/// The first signal lets the run save, and a second ends it at once.
+void pause_on_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
+std::pair<Index, Index> parse_range(std::string_view text) {
+  const auto number = [](std::string_view digits) {
+    Index value = 0;
+    return std::from_chars(digits.begin(), digits.end(), value).ptr == digits.end() ? value : 0;
+  };
+  const auto colon = text.find(':');
+  const std::pair range{number(text.substr(0, colon)),
+                        colon == std::string_view::npos ? 0 : number(text.substr(colon + 1))};
+  if (range.first >= 1 && range.second >= range.first) return range;
+  throw std::invalid_argument(fmt::format("--profile-steps is \"{}\"; it must be A:B, with 1 <= A <= B", text));
+}
+
+std::string describe(const TrainStatus& s) {
+  const auto left = std::llround(s.seconds_left);
+  return fmt::format("step {}/{}  loss {:.4f}  lr {:.2e}  {:.0f} tokens/s  {}:{:02}:{:02} left", s.step, s.steps,
+                     s.loss, s.rate, s.tokens_per_s, left / 3600, left / 60 % 60, left % 60);
+}
+
+void say_timers(const std::vector<profiling::DepthTimes>& times) {
+  for (const profiling::DepthTimes& t : times) {
+    std::string line = fmt::format("  depth {}: cold {:.3f} ms (step {})", t.depth, t.cold_ms, t.cold_step);
+    if (const auto& w = t.warm) {
+      line += fmt::format("; warm {:.3f} ms, 5-95 % {:.3f}-{:.3f} ({} of steps {}-{})", w->median_ms, w->p05_ms,
+                          w->p95_ms, w->steps, w->from_step, w->to_step);
+    }
+    say(line);
+  }
+}
+
+class Train final : public Command, TrainObserver {
+ public:
+  explicit Train(CLI::App& parent)
+      : Command(parent, "train", "Train a model, or continue the run in --out",
+                "rondo train --preset nano --rand-depth --steps 300 --data books.txt --out runs/first") {
+    option("--out", out_, "DIR", "the run's folder", true);
+    takes_settings({"data", "eval", "init", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer",
+                    "depths", "log_every", "eval_every", "eval_bytes", "ckpt_every"});
+    option("--stop-after", stop_after_, "STEP", "save and pause after this step");
+    flag("--timers", timers_, "print cold and warm step times with every log record");
+    option("--history", history_, "FILE", "append the times here too, besides DIR/history.tsv");
+    option("--profile-steps", profile_steps_, "A:B",
+           "run these steps one at a time, between the profiler's start and stop");
+    takes_note();
+    takes_device();
+    takes_launch();
+  }
+
+  int run() override {
+    TrainRequest request{out_, layers(), run_options(), history_, stop_after_, {}, &interrupted};
+    if (!profile_steps_.empty()) request.profile_steps = parse_range(profile_steps_);
+    pause_on_signals();
+    const TrainResult result = train(request, *this);
+    if (timers_ && !result.finished) say_timers(result.times);
+    if (json) {
+      print_json({{"type", "end"}, {"step", result.step}, {"finished", result.finished}});
+    } else if (result.finished && !last_scores_.is_null()) {
+      print_scores(last_scores_);
+    }
+    return interrupted && !result.finished ? 1 : 0;
+  }
+
+ private:
+  void message(const std::string& text) override { say(text); }
+
+  void stepped(const TrainStatus& status) override {
+    status_ = status;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - shown_ < std::chrono::milliseconds(terminal_ ? 200 : 30'000)) return;
+    shown_ = now;
+    (terminal_ ? show_status : say)(describe(status));
+  }
+
+  void logged(const Json& record, const std::vector<profiling::DepthTimes>& times) override {
+    shown_ = std::chrono::steady_clock::now();
+    status_.loss = record["loss"].is_null() ? NAN : record["loss"].get<double>();
+    say(describe(status_));
+    if (timers_) say_timers(times);
+    if (json) print_json(record);
+  }
+
+  void scored(const Json& record) override {
+    last_scores_ = record;
+    std::vector<double> curve;
+    for (const Json& depth : record["depths"]) curve.push_back(depth["bpb"]);
+    say(fmt::format("step {}: bits per byte by depth, on {} held-out bytes: {:.4f}", status_.step,
+                    record["bytes"].get<Index>(), fmt::join(curve, " ")));
+    if (json) print_json(record);
+  }
+
+  std::string out_, history_, profile_steps_;
+  std::optional<Index> stop_after_;
+  bool timers_ = false;
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
+  TrainStatus status_;
+  Json last_scores_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_train(CLI::App& parent) { return std::make_unique<Train>(parent); }
+
+}  // namespace rondo::cli
