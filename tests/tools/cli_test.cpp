@@ -1,0 +1,148 @@
+// The program itself, as a shell runs it.
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "tests/support/support.hpp"
+
+namespace rondo::test {
+namespace {
+
+class Cli : public ::testing::Test {
+ protected:
+  struct Ran {
+    int status;
+    std::string out, err;
+
+    [[nodiscard]] std::vector<Json> records() const {
+      std::vector<Json> all;
+      std::istringstream lines(out);
+      for (std::string line; std::getline(lines, line);) all.push_back(Json::parse(line));
+      return all;
+    }
+  };
+
+  Cli() {
+    scratch.write("text", sample_text(90'000));
+    scratch.write(
+        "tiny.toml",
+        "preset = 'nano'\nd_model = 32\nd_ffn = 32\nhead_dim = 32\nbatch = 2\nseq_len = 16\neval_bytes = 99\n");
+  }
+
+  /// Runs `script` in the scratch folder, with rondo on the path.
+  [[nodiscard]] Ran shell(const std::string& script) const {
+    const std::string bin = std::filesystem::canonical("/proc/self/exe").parent_path();
+    scratch.write("script", script);
+    const std::string command = fmt::format("cd '{}' && PATH='{}':\"$PATH\" bash script >out 2>err", scratch / "", bin);
+    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): a shell is the point
+    return {WEXITSTATUS(status), read_file(scratch / "out"), read_file(scratch / "err")};
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(Cli, BadInputGetsOneLineAndLeavesNothingBehind) {
+  scratch.write("empty", "");
+  scratch.write("short", "too short");
+  const std::string train = "train --out run --config tiny.toml ";
+  for (const auto& [arguments, cause] : std::vector<std::pair<std::string, std::string>>{
+           {train + "--data text --set learning_rate=1", "unknown setting \"learning_rate\""},
+           {train + "--data text --set lr", "key=value"},
+           {train + "--data text --config absent.toml", "absent.toml"},
+           {train + "--data absent", "absent: No such file"},
+           {train + "--data $'two\\nlines'", "two?lines"},
+           {train + "--data text empty", "empty is empty"},
+           {train + "--data text --eval absent", "absent: No such file"},
+           {train + "--data short", "shorter than one row"},
+           {train + "--data text --depths 2,5", "depth 5 is out of range"},
+           {train + "--data text --depths 0", "depths is [0]"},
+           {train + "--data text --depths 2 --rand-depth", "--rand-depth"},
+           {train + "--data text --stop-after 0", "--stop-after"},
+           {train + "--data text --profile-steps 5:2", "A:B"},
+           {train + "--data text --history text", "not a history file"},
+           {train + "--data text --device cuda:99", "cuda:99"},
+           {train + "--data text --set max_depth=16 --set d_ffn=32768 --set d_model=4096 --batch 1900 --device cpu "
+                    "--set kda_heads=256 --set attn_heads=256",
+            "too large"},
+           {train + "--data text --preset base --batch 8000 --seq-len 512 --set d_ffn=8192", "too large"},
+           {train, "--data"},
+           {"train --data text", "--out"},
+           {"eval text", "not a whole rondo checkpoint"},
+           {"eval run --eval-depths 17", "depth 17 is out of range"},
+           {"dump-step --config tiny.toml --data text --depth 5 --out run", "depth 5 is out of range"},
+           {"dump-step --config tiny.toml --data text --out text", "overwrite"},
+           {"history", "history.tsv"},
+           {"selftest --device cpu", "needs a GPU"},
+           {"trian", "trian"},
+       }) {
+    const Ran ran = shell("rondo " + arguments);
+    EXPECT_EQ(ran.status, 2) << arguments;
+    EXPECT_THAT(ran.err, HasSubstr(cause)) << arguments;
+    EXPECT_EQ(std::ranges::count(ran.err, '\n'), 1) << ran.err;
+    EXPECT_FALSE(std::filesystem::exists(scratch / "run")) << arguments;
+  }
+}
+
+TEST_F(Cli, TrainsResumesAndScores) {
+  const Ran first = shell(
+      "rondo train --config tiny.toml --data text --out run --rand-depth --steps 20 --log-every 5 --timers "
+      "--stop-after 12");
+  ASSERT_EQ(first.status, 0) << first.err;
+  EXPECT_THAT(first.err,
+              AllOf(HasSubstr("device: "), HasSubstr("epochs"), HasSubstr("step 10/20  loss"), HasSubstr("left"),
+                    HasSubstr("cold"), HasSubstr("of steps"), HasSubstr("paused at step 12")));
+  const auto records = shell("mkdir elsewhere && cd elsewhere && rondo train --out ../run --json").records();
+  ASSERT_EQ(records.size(), 4);
+  EXPECT_EQ(records[0]["from_step"], 11);
+  const auto scored = shell("rondo eval run --json").records();
+  ASSERT_EQ(scored.size(), 1);
+  EXPECT_EQ(scored[0]["bytes"], 99);
+  EXPECT_EQ(scored[0]["depths"], records[2]["depths"]);
+  EXPECT_EQ(shell("rondo history run/history.tsv --json").records().at(0)["source"], "train");
+}
+
+TEST_F(Cli, ASignalSavesAndPauses) {
+  const Ran ran = shell(
+      "rondo train --config tiny.toml --data text --out run --steps 100000000 --log-every 1 &\n"
+      "while kill -0 $! && [ ! -s run/metrics.jsonl ]; do sleep 0.05; done; kill $!; wait $!");
+  EXPECT_EQ(ran.status, 1);
+  EXPECT_THAT(ran.err, HasSubstr("paused at step"));
+  EXPECT_EQ(shell("rondo eval run").status, 0);
+}
+
+TEST_F(Cli, BenchPrintsTheRowsThatItAppends) {
+  const Ran bench = shell("rondo bench --config tiny.toml --depths 1,3 --steps 4 --note $'a\\tb' --json");
+  ASSERT_EQ(bench.records().size(), 2) << bench.err;
+  EXPECT_EQ(bench.records()[1]["warm_from_step"], 6);
+  EXPECT_EQ(bench.records()[1]["warm_steps"], 3);
+  EXPECT_EQ(shell("rondo history --json").out, bench.out);
+  EXPECT_THAT(shell("rondo history --check").out, HasSubstr("no earlier comparable"));
+  const Ran slower = shell(R"(awk -F'\t' -v OFS='\t' 'NR > 1 { $2 = "later"; $15 *= 2; print }' history.tsv >more
+                              cat more >>history.tsv; rondo history --check)");
+  EXPECT_EQ(slower.status, 1);
+  EXPECT_THAT(slower.out, HasSubstr("SLOWER"));
+}
+
+TEST_F(Cli, PlanAndSettingsNeedNoDevice) {
+  const auto plan = shell(
+                        "rondo settings --preset nano >all.toml; rondo plan --config all.toml --set max_depth=6 --dot "
+                        "step.dot --json")
+                        .records();
+  EXPECT_EQ(plan.at(0)["parameters"], 429'248);
+  EXPECT_EQ(plan[0]["depths"][0]["depth"], 6);
+  EXPECT_THAT(read_file(scratch / "step.dot"), AllOf(HasSubstr("digraph"), HasSubstr("kda.backward"), HasSubstr("->")));
+}
+
+TEST_F(Cli, ProfileNamesEveryOp) {
+  const Ran ran = shell("rondo profile --config tiny.toml --depth 2 --trace trace.json --json");
+  ASSERT_EQ(ran.status, 0) << ran.err;
+  const auto records = ran.records();
+  EXPECT_EQ(std::ranges::count_if(
+                records, [](const Json& r) { return r.value("op", "") == "kda" && r["calls"] == 2 && r["us"] > 0; }),
+            1);
+  EXPECT_GE(Json::parse(read_file(scratch / "trace.json"))["traceEvents"].size(), records.size());
+}
+
+}  // namespace
+}  // namespace rondo::test
