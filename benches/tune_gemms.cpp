@@ -7,6 +7,7 @@
 
 #include "benches/stepped.hpp"
 #include "kernels/gemm/blas.hpp"
+#include "kernels/gemm_chain/gemm_chain.hpp"
 #include "kernels/swiglu/swiglu.hpp"
 
 namespace rondo {
@@ -15,11 +16,13 @@ namespace {
 constexpr int kSuggestions = 8;
 constexpr double kWorthALine = 0.97;
 
-std::optional<ops::Gemm> product_of(const Op& op) {
-  if (const auto* gemm = std::any_cast<ops::Gemm>(&op.arguments)) return *gemm;
-  if (const auto* forward = std::any_cast<ops::Swiglu>(&op.arguments)) return forward->product();
-  if (const auto* backward = std::any_cast<ops::SwigluBackward>(&op.arguments)) return backward->product();
-  return std::nullopt;
+/// Those that go to cuBLASLt on some GPU.
+std::vector<ops::Gemm> products_of(const Op& op) {
+  if (const auto* gemm = std::any_cast<ops::Gemm>(&op.arguments)) return {*gemm};
+  if (const auto* forward = std::any_cast<ops::Swiglu>(&op.arguments)) return {forward->product()};
+  if (const auto* backward = std::any_cast<ops::SwigluBackward>(&op.arguments)) return {backward->product()};
+  const auto* chain = std::any_cast<ops::GemmChain>(&op.arguments);
+  return chain == nullptr ? std::vector<ops::Gemm>{} : chain->with_scratch();
 }
 
 /// A graph of a few products with one algorithm, since a small one takes less time than its launch.
@@ -86,9 +89,9 @@ void run() {
     for (int depth = 1; depth <= 4; ++depth) {
       const Stepped stepped(make_settings({Json{{"preset", preset}, {"depths", depth}}}), device);
       for (const Op& op : stepped.ops()) {
-        const auto gemm = product_of(op);
-        if (gemm && seen.insert(context.blas().key(*gemm)).second)
-          tune(context, *gemm, fmt::format("{} {}", preset, op.name));
+        for (const ops::Gemm& gemm : products_of(op)) {
+          if (seen.insert(context.blas().key(gemm)).second) tune(context, gemm, fmt::format("{} {}", preset, op.name));
+        }
       }
     }
   }

@@ -20,11 +20,7 @@ void Program::add_guarded(std::string name, const Tensor& flag, const std::funct
   add_body();
   std::vector<Op> body = std::exchange(ops_, std::move(outer));
   Footprint all{.reads = {flag}};
-  for (const Op& op : body) {
-    all.reads.insert(all.reads.end(), op.footprint.reads.begin(), op.footprint.reads.end());
-    all.writes.insert(all.writes.end(), op.footprint.writes.begin(), op.footprint.writes.end());
-    all.flops += op.footprint.flops;
-  }
+  for (const Op& op : body) all.absorb(op.footprint);
   Op& op = append(std::move(name), std::move(all), {});
   op.guard = flag;
   op.body = std::move(body);
@@ -32,7 +28,7 @@ void Program::add_guarded(std::string name, const Tensor& flag, const std::funct
 
 Tensor Program::gpu_bytes(const std::string& name, Index bytes) const {
   constexpr int kRow = 1024;
-  if (backend_ == Backend::cpu) return {};
+  if (backend_ == Backend::cpu || bytes == 0) return {};
   return make_tensor(name, DType::byte, static_cast<int>(ceil_div(bytes, kRow)), kRow);
 }
 

@@ -6,19 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "kernels/tensor.hpp"
+#include "kernels/footprint.hpp"
 
 namespace rondo {
 
 class CudaContext;
-
-/// All that scheduling, memory planning and profiling know of an op. Empty tensors are ignored.
-struct Footprint {
-  std::vector<Tensor> reads;
-  std::vector<Tensor> writes;  ///< including what is updated in place
-  double flops = 0;            ///< of matrix products, a multiply-add as two
-  bool last = false;           ///< starts only when every earlier op has finished
-};
 
 /// `run` is the definition, in float32. `launch` enqueues kernels on the context's stream, and must not wait for them.
 /// An op may also have a tensor `scratch` and a `scratch_bytes()`: a Program then gives it that much on a GPU.

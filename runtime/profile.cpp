@@ -12,8 +12,6 @@
 namespace rondo {
 namespace {
 
-using Edges = std::vector<std::vector<std::size_t>>;
-
 double microseconds(std::uint64_t from_ns, std::uint64_t to_ns) { return static_cast<double>(to_ns - from_ns) * 1e-3; }
 
 /// A kernel that is launched early waits, resident, for the one before it. That wait is not its time.

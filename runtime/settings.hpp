@@ -42,7 +42,7 @@ struct Settings {
   std::vector<std::int64_t> keep_steps;
 
   std::string kernels = "auto";
-  std::string weight_gradients = "each";
+  std::string weight_gradients = "stacked";
 
   /// Sets the keys of `layer`, after those of the preset that it names, if any.
   void apply(const Json& layer);

@@ -55,11 +55,9 @@ Tensor embed(Pass& pass, const Tensor& tokens, const Parameter& table) {
   pass.program.add("embed", ops::Embed{tokens, table.factor(), out});
   if (!pass.training()) return out;
   // Only the backward pass needs this, but here it runs beside the forward pass and holds nothing up.
-  const ops::GroupTokens group{.tokens = tokens,
-                               .counting = pass.constants.get("counting", DType::i32, 1, tokens.cols,
-                                                              [](int, int i) { return static_cast<float>(i); }),
-                               .positions = make_tensor("positions", DType::i32, 1, tokens.cols),
-                               .starts = make_tensor("starts", DType::i32, 1, table.value.rows + 1)};
+  const int stretches = ceil_div(tokens.cols, ops::GroupTokens::kStretch);
+  const ops::GroupTokens group{tokens, make_tensor("positions", DType::i32, 1, tokens.cols),
+                               make_tensor("starts", DType::i32, stretches, table.value.rows + 1)};
   pass.program.add("embed.group", group);
   pass.on_backward([=, &pass] {
     const auto [d_table, accumulate] = pass.contribute(table);
@@ -118,8 +116,7 @@ void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const Kda
                          .in = in,
                          .weights = {parameters.conv.value, parameters.decay_bias.value, parameters.norm.value},
                          .out = out,
-                         .saved = pass.program.gpu_bytes(
-                             "kda.saved", Index{ops::Kda::chunks(shape)} * ops::Kda::saved_bytes(shape.head_dim)),
+                         .saved = pass.program.gpu_bytes("kda.saved", ops::Kda::saved_bytes(shape)),
                          .training = pass.training()};
   pass.program.add("kda", forward);
   pass.on_backward([=, &pass] {
@@ -130,7 +127,8 @@ void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const Kda
                                           sole_contribution(pass, in.gate), sole_contribution(pass, in.beta)},
                                  .partials = {pass.partials(parameters.conv, KdaBackward::conv_partials(shape)),
                                               pass.partials(parameters.decay_bias, KdaBackward::decay_partials(shape)),
-                                              pass.partials(parameters.norm, KdaBackward::norm_partials(shape))}});
+                                              pass.partials(parameters.norm, KdaBackward::norm_partials(shape))},
+                                 .d_activated = pass.program.activation("kda.d_activated", in.qkv.rows, in.qkv.cols)});
   });
 }
 
@@ -153,15 +151,14 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
   pass.program.add("attention", forward);
   pass.on_backward([=, &pass] {
     const int partials = ops::AttentionBackward::partials_per_head(shape);
-    pass.program.add(
-        "attention.backward",
-        ops::AttentionBackward{.forward = forward,
-                               .d_out = pass.gradient(out),
-                               .d_qkv = sole_contribution(pass, qkv),
-                               .d_q_gain = pass.partials(parameters.q_norm, partials * shape.heads),
-                               .d_k_gain = pass.partials(parameters.k_norm, partials * kv_heads),
-                               .d_heads = pass.program.activation("attention.d_heads", qkv.rows, 3 * shape.width()),
-                               .row_dots = per_row("attention.row_dots")});
+    pass.program.add("attention.backward",
+                     ops::AttentionBackward{.forward = forward,
+                                            .d_out = pass.gradient(out),
+                                            .d_qkv = sole_contribution(pass, qkv),
+                                            .d_q_gain = pass.partials(parameters.q_norm, partials * shape.heads),
+                                            .d_k_gain = pass.partials(parameters.k_norm, partials * kv_heads),
+
+                                            .row_dots = per_row("attention.row_dots")});
   });
 }
 
@@ -170,10 +167,10 @@ Tensor readout_norm(Pass& pass, const Tensor& outputs, ops::Readouts readouts, c
   Tensor normalized = pass.program.activation("final_norm", readouts.count() * tokens, outputs.cols);
   pass.program.add("final_norm", ops::ReadoutNorm{readouts, outputs, gain.value, normalized});
   pass.on_backward([=, &pass] {
-    pass.program.add("final_norm.backward",
-                     ops::ReadoutNormBackward{readouts, outputs, gain.value, pass.gradient(normalized),
-                                              sole_contribution(pass, outputs),
-                                              pass.partials(gain, ops::norm_partials(2 * tokens))});
+    pass.program.add(
+        "final_norm.backward",
+        ops::ReadoutNormBackward{readouts, outputs, gain.value, pass.gradient(normalized),
+                                 sole_contribution(pass, outputs), pass.partials(gain, ops::norm_partials(tokens))});
   });
   return normalized;
 }

@@ -3,7 +3,9 @@
 // negative eigenvalues, which grow twelvefold a step, so R is taken afresh from X after two steps and then every three.
 #include "graphs/models/newton_schulz.hpp"
 
-#include "kernels/gemm/gemm.hpp"
+#include <algorithm>
+
+#include "kernels/gemm_chain/gemm_chain.hpp"
 
 namespace rondo {
 namespace {
@@ -17,8 +19,8 @@ bool tall(const Tensor& x) { return x.rows > x.cols; }
 /// Matrices with the same shorter side, whose squares make one batch.
 class Group {
  public:
-  Group(Program& program, Constants& constants, int side, std::vector<ScaledMatrix> members)
-      : program_(program), members_(std::move(members)), count_(static_cast<int>(members_.size())), side_(side) {
+  Group(std::vector<ops::Gemm>& products, Constants& constants, int side, std::vector<ScaledMatrix> members)
+      : products_(products), members_(std::move(members)), count_(static_cast<int>(members_.size())), side_(side) {
     identity_ = constants.get("identity", dtype(), count_ * side, side,
                               [side](int row, int col) { return row % side == col ? 1.0F : 0.0F; });
   }
@@ -32,10 +34,10 @@ class Group {
       for (int i = 0; i < count_; ++i) {
         const Tensor next = steps == 0 ? members_[i].matrix : make_tensor("muon.x", dtype(), x[i].rows, x[i].cols);
         const Tensor own = q.slice(i, count_);
-        program_.add("muon.apply", ops::Gemm{.a = tall(x[i]) ? x[i] : own,
-                                             .b = tall(x[i]) ? ops::transpose(own) : x[i],
-                                             .out = next,
-                                             .alpha = steps == 0 ? members_[i].scale : 1});
+        products_.push_back(ops::Gemm{.a = tall(x[i]) ? x[i] : own,
+                                      .b = tall(x[i]) ? ops::transpose(own) : x[i],
+                                      .out = next,
+                                      .alpha = steps == 0 ? members_[i].scale : 1});
         x[i] = next;
       }
     }
@@ -48,8 +50,7 @@ class Group {
   Tensor gram(const std::vector<Tensor>& x) {
     Tensor r = squares();
     for (int i = 0; i < count_; ++i) {
-      program_.add("muon.gram",
-                   ops::Gemm{.a = {x[i], tall(x[i])}, .b = {x[i], !tall(x[i])}, .out = r.slice(i, count_)});
+      products_.push_back(ops::Gemm{.a = {x[i], tall(x[i])}, .b = {x[i], !tall(x[i])}, .out = r.slice(i, count_)});
     }
     return r;
   }
@@ -57,7 +58,7 @@ class Group {
   /// alpha * left * right + beta * right
   Tensor product(const Tensor& left, const Tensor& right, float alpha, float beta) {
     Tensor out = squares();
-    program_.add("muon.square", ops::Gemm{left, right, out, right, alpha, beta, count_});
+    products_.push_back(ops::Gemm{left, right, out, right, alpha, beta, count_});
     return out;
   }
 
@@ -66,13 +67,14 @@ class Group {
     Tensor q = identity_;
     for (int step = 1;; ++step) {
       const Tensor z = product(r, r, kC, kB);  // P - a
+      if (step == steps) return product(z, q, 1, kA);
+      const Tensor half_way = product(z, r, 1, kA);
       q = product(z, q, 1, kA);
-      if (step == steps) return q;
-      r = product(z, product(z, r, 1, kA), 1, kA);
+      r = product(z, half_way, 1, kA);
     }
   }
 
-  Program& program_;
+  std::vector<ops::Gemm>& products_;
   std::vector<ScaledMatrix> members_;
   int count_, side_;
   Tensor identity_;
@@ -84,7 +86,14 @@ void orthogonalize(Program& program, Constants& constants, const std::vector<Sca
   require(steps >= 3, "the result is not written by the run that reads the input");
   std::map<int, std::vector<ScaledMatrix>> by_side;
   for (const ScaledMatrix& m : matrices) by_side[std::min(m.matrix.rows, m.matrix.cols)].push_back(m);
-  for (auto& [side, members] : by_side) Group(program, constants, side, std::move(members)).iterate(steps);
+  ops::GemmChain chain{
+      .counters = make_tensor("muon.counters", DType::i32, 1, ops::GemmChain::kCounters, Residence::persistent)};
+  for (auto& [side, members] : by_side) {
+    std::ranges::stable_sort(members, std::greater{},
+                             [](const ScaledMatrix& m) { return m.matrix.size(); });  // slowest first
+    Group(chain.products, constants, side, std::move(members)).iterate(steps);
+  }
+  program.add("muon.newton_schulz", std::move(chain));
 }
 
 }  // namespace rondo

@@ -26,7 +26,7 @@ class QueryBlock {
         first_(first),
         count_(std::min(Attention::kBlock, op.shape.seq_len - first)),
         storage_(static_cast<std::size_t>(count_) * (first + count_)) {
-    const int key_head = op.shape.heads + head / (op.shape.heads / op.kv_heads);
+    key_head = op.shape.heads + head / (op.shape.heads / op.kv_heads);
     q = queries(op.rotated, head);
     k = keys(op.rotated, key_head);
     v = keys(op.qkv, key_head + op.kv_heads);
@@ -47,19 +47,23 @@ class QueryBlock {
   }
 
   cpu::Out q, k, v, p;
+  int key_head;  // counted on from the query heads
 
  private:
   int head_dim_, origin_, first_, count_;
   std::vector<float> storage_;
 };
 
+/// Query heads that share a key head are visited by one thread.
 template <class Visit>
 void for_each_block(const Attention& op, Visit visit) {
+  const int group = op.shape.heads / op.kv_heads;
 #pragma omp parallel for
-  for (int pair = 0; pair < op.shape.batch * op.shape.heads; ++pair) {
-    const int head = pair % op.shape.heads;
-    for (int first = 0; first < op.shape.seq_len; first += Attention::kBlock) {
-      visit(QueryBlock(op, pair / op.shape.heads, head, first), head);
+  for (int pair = 0; pair < op.shape.batch * op.kv_heads; ++pair) {
+    for (int head = pair % op.kv_heads * group; head < (pair % op.kv_heads + 1) * group; ++head) {
+      for (int first = 0; first < op.shape.seq_len; first += Attention::kBlock) {
+        visit(QueryBlock(op, pair / op.kv_heads, head, first), head);
+      }
     }
   }
 }
@@ -95,14 +99,14 @@ void Attention::run() const {
 Footprint AttentionBackward::footprint() const {
   const Attention& f = forward;
   return {.reads = {f.qkv, f.q_gain, f.k_gain, f.rope, f.out, f.rotated, f.log_sums, d_out},
-          .writes = {d_qkv, d_q_gain, d_k_gain, d_heads, row_dots},
+          .writes = {d_qkv, d_q_gain, d_k_gain, row_dots},
           .flops = 4 * causal_product_flops(f.shape)};
 }
 
 void AttentionBackward::run() const {
   const HeadShape& shape = forward.shape;
-  const cpu::Out per_head = d_heads;
-  cpu::clear(per_head);
+  const cpu::Out d_in = d_qkv, q_partials = d_q_gain, k_partials = d_k_gain;
+  for (const cpu::Out& matrix : {d_in, q_partials, k_partials}) cpu::clear(matrix);
   for_each_block(forward, [&](const QueryBlock& b, int head) {
     const cpu::Out d_o = b.queries(d_out, head);
     std::vector<float> storage(static_cast<std::size_t>(b.p.rows) * b.p.cols);
@@ -113,24 +117,17 @@ void AttentionBackward::run() const {
       const float mean = cpu::dot(b.p[i], d_scores[i], b.p.cols);
       for (int j = 0; j < b.p.cols; ++j) d_scores[i][j] = b.p[i][j] * (d_scores[i][j] - mean);
     }
-    cpu::multiply(d_scores, b.k, b.queries(per_head, head), b.scale());
-    cpu::multiply({d_scores, true}, b.q, b.keys(per_head, shape.heads + head), b.scale(), 1);
-    cpu::multiply({b.p, true}, d_o, b.keys(per_head, 2 * shape.heads + head), 1, 1);
+    cpu::multiply(d_scores, b.k, b.queries(d_in, head), b.scale());
+    cpu::multiply({d_scores, true}, b.q, b.keys(d_in, b.key_head), b.scale(), 1);
+    cpu::multiply({b.p, true}, d_o, b.keys(d_in, b.key_head + forward.kv_heads), 1, 1);
   });
 
   const cpu::In in = forward.qkv, q_gains = forward.q_gain, k_gains = forward.k_gain, angles = forward.rope;
-  const cpu::Out d_in = d_qkv, q_partials = d_q_gain, k_partials = d_k_gain;
   const int dim = shape.head_dim;
-  const int group = shape.heads / forward.kv_heads;
   const int parts = partials_per_head(shape);
-  for (const cpu::Out& matrix : {d_in, q_partials, k_partials}) cpu::clear(matrix);
 #pragma omp parallel for
   for (int part = 0; part < parts; ++part) {
     for (int token = part; token < shape.tokens(); token += parts) {
-      for (int source = 0; source < 3 * shape.heads; ++source) {
-        const int head = source < shape.heads ? source : shape.heads + (source - shape.heads) / group;
-        cpu::add_scaled(d_in[token] + head * dim, 1, per_head[token] + source * dim, dim);
-      }
       for (int col = 0; col < forward.rotated.cols; col += dim) {
         const bool query = col < shape.width();
         rotate(d_in[token] + col, angles[token % shape.seq_len], dim, -1);

@@ -29,10 +29,9 @@ struct AttentionBackward {
   Tensor d_qkv;
   Tensor d_q_gain;  ///< partials, `partials_per_head` for each query head
   Tensor d_k_gain;  ///< and for each key head
-  Tensor d_heads;   ///< work space: the gradients of rotated q, rotated k and v, each once per *query* head
   Tensor row_dots;  ///< work space on a GPU, shaped like `log_sums`
 
-  static int partials_per_head(const HeadShape& shape) { return ceil_div(shape.tokens(), 64); }
+  static int partials_per_head(const HeadShape& s) { return s.batch * ceil_div(s.seq_len, Attention::kBlock); }
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

@@ -6,143 +6,170 @@ namespace rondo::ops {
 namespace attention {
 namespace {
 
-constexpr int kFinishThreads = 256;
-
 struct BackwardViews : Views {
   explicit BackwardViews(const AttentionBackward& op)
       : Views(op.forward),
         d_out(op.d_out),
         d_qkv(op.d_qkv),
-        d_heads(op.d_heads),
+
         d_q_gain(op.d_q_gain),
         d_k_gain(op.d_k_gain),
         row_dots(op.row_dots) {}
 
-  View<Bf16> d_out, d_qkv, d_heads;
+  View<Bf16> d_out, d_qkv;
   View<float> d_q_gain, d_k_gain, row_dots;
 };
 
+/// Takes the gradient of a block of rotated queries or keys back through RoPE and the norm, and writes it and the
+/// block's partial of the gain's gradient.
 template <int D>
-__global__ void __launch_bounds__(kThreads) attention_d_queries(const __grid_constant__ BackwardViews v) {
-  constexpr int kTiles = D / kTile;
-  const Head<D> head(v);
-  const int block = gridDim.y - 1 - blockIdx.y;
+__device__ void write_unrotated(const BackwardViews& v, const Sums (&tiles)[D / kTile], int sequence, int head,
+                                int block) {
+  const bool query = head < v.shape.heads;
+  const Pieces<D> input(BlockIn<D>(v, v.qkv, sequence, head, block));
+  const Floats8 gain = load((query ? v.q_gain : v.k_gain)[0] + input.column());
+  Pieces<D> gradient(tiles, Sums{} + rsqrtf(D));
+  Floats8 d_gain{};
+#pragma unroll
+  for (int i = 0; i < input.kCount; ++i) {
+    const Rotation<D> unrotate(v.rope[min(block * kBlock + input.row(i), v.shape.seq_len - 1)], input.column(), -1);
+    gradient.at[i] = pack(
+        rms_norm_backward(unpack(input.at[i]), gain, unrotate(unpack(gradient.at[i])), d_gain, D, SumLanes<D / 8>{}));
+  }
+  gradient.write({v, v.d_qkv, sequence, head, block});
+  float* partial = (query ? v.d_q_gain : v.d_k_gain)[blockIdx.x * gridDim.y + blockIdx.y];
+  sum_columns(shared_memory<float[]>(), d_gain, D / 8, [&](int channel, float sum) { partial[channel] = sum; });
+}
+
+template <class Products, int D = Products::kDim>
+__device__ void differentiate_queries(const BackwardViews& v) {
+  constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
+  auto& shared = shared_memory<Shared<D>>();
+  const Queries<D> queries(v);
   await_inputs();
-  auto keys = stream_keys(head, block);
-  Tile q[kTiles], d_out[kTiles], out[kTiles];
-  head.queries().fetch(q, block);
-  head.in(v.d_out, head.index).fetch(d_out, block);
-  head.in(v.out, head.index).fetch(out, block);
-  const float* log_sums = v.log_sums[blockIdx.x] + HeadRows<D>::first_row(block);
-  const Sums log_sum = by_row({log_sums[tile_row(0)], log_sums[tile_row(2)]});
+  queries.in(v.rotated).copy(shared.held[0]);
+  queries.in(v.d_out).copy(shared.held[1]);
+  queries.in(v.out).copy(shared.stages[1].first);
+  queries(0);
+  const Sums log_sum = repeat_column(queries.row_values(v.log_sums));
+  await_held<Products>();
+  const typename Products::Held q(shared.held[0]), d_out(shared.held[1]);
   Sums products{};
 #pragma unroll
-  for (int j = 0; j < kTiles; ++j) products += unpack(out[j]) * unpack(d_out[j]);
+  for (int j = 0; j < kTiles; ++j) {
+    products +=
+        unpack(left(shared.stages[1].first.tile(warp_index(), j))) * unpack(left(shared.held[1].tile(warp_index(), j)));
+  }
   const Floats<2> row_dot = row_totals(products);
-  write_by_row(v.row_dots[blockIdx.x], block, row_dot);
+  write_by_row(queries.row_values(v.row_dots), row_dot);
 
   Sums dq[kTiles] = {};
-  const auto visit = [&](int seen, auto on_diagonal) {
-    Stage<D>& stage = keys.take(seen);
+  Sums p[kSpan] = {}, dp[kSpan] = {};
+  for (int seen = 0; seen <= queries.block; ++seen) {
+    auto& stage = take_stage<Products>(seen, queries.block + 1, queries);
 #pragma unroll
-    for (int n = 0; n < kBlockTiles; ++n) {
-      Sums scores = against<D>(q, stage.first, n);
-      if constexpr (on_diagonal) scores = causal<true>(scores, n);
-      const Sums p = power_of_two(scores * score_scale<D>() - log_sum);
-      add_weighted<D>(dq, p * (against<D>(d_out, stage.second, n) - by_row(row_dot)), stage.first, n);
-    }
-  };
-  for (int seen = 0; seen < block; ++seen) visit(seen, std::false_type{});
-  visit(block, std::true_type{});
-  head.in(v.d_heads, head.index).write(dq, block, Sums{} + rsqrtf(D));
-}
-
-/// A block per query head, not per key head, or there would be too few to fill the chip.
-template <int D>
-__global__ void __launch_bounds__(kThreads) attention_d_keys(const __grid_constant__ BackwardViews v) {
-  constexpr int kTiles = D / kTile;
-  const Head<D> head(v);
-  const int block = blockIdx.y;
-  const auto fetch = [&, q = head.queries(), d_out = head.in(v.d_out, head.index)](Stage<D>& stage, int index) {
-    q.copy(stage.first, index);
-    d_out.copy(stage.second, index);
-    const int row = threadIdx.x * 4;
-    if (row >= kBlock) return;
-    copy_piece(stage.log_sums + row, v.log_sums[blockIdx.x] + index * kBlock + row);
-    copy_piece(stage.row_dots + row, v.row_dots[blockIdx.x] + index * kBlock + row);
-  };
-  await_inputs();
-  BlockStream<D, decltype(fetch)> queries(block, gridDim.y, fetch);
-  Tile k[kTiles], values[kTiles];
-  head.keys().fetch(k, block);
-  head.values().fetch(values, block);
-
-  Sums dk[kTiles] = {};
-  Sums dv[kTiles] = {};
-  const auto visit = [&](int seer, auto on_diagonal) {
-    Stage<D>& stage = queries.take(seer);
+    for (int first = 0; first < kBlockTiles; first += kSpan) {
+      Products::against(p, q, stage.first, first);
+      Products::against(dp, d_out, stage.second, first);
+      Products::template await<0>(p);
+      Products::template await<0>(dp);
+      if (seen == queries.block) mask<true>(p, first);
+      Tile d_scores[kSpan];
 #pragma unroll
-    for (int n = 0; n < kBlockTiles; ++n) {
-      Sums scores = against<D>(k, stage.first, n);
-      if constexpr (on_diagonal) scores = causal<false>(scores, n);
-      const Sums d_p = against<D>(values, stage.second, n);
-      const Sums p = power_of_two(scores * score_scale<D>() - repeat_row(stage.log_sums + n * kTile));
-      add_weighted<D>(dv, p, stage.second, n);
-      add_weighted<D>(dk, p * (d_p - repeat_row(stage.row_dots + n * kTile)), stage.first, n);
+      for (int n = 0; n < kSpan; ++n)
+        d_scores[n] = pack(power_of_two(p[n] * score_scale<D>() - log_sum) * (dp[n] - by_row(row_dot)));
+      Products::add_weighted(dq, d_scores, stage.first, first);
+      Products::template await<0>(dq);
     }
-  };
-  visit(block, std::true_type{});
-  for (int seer = block + 1; seer < gridDim.y; ++seer) visit(seer, std::false_type{});
-  head.in(v.d_heads, v.shape.heads + head.index).write(dk, block, Sums{} + rsqrtf(D));
-  head.in(v.d_heads, 2 * v.shape.heads + head.index).write(dv, block, Sums{} + 1.0F);
-}
-
-/// Adds up the query heads that share a key head, and goes back through RoPE and the norms. A block per head of qkv.
-template <int D>
-__global__ void attention_unrotate(const __grid_constant__ BackwardViews v) {
-  const int heads = v.shape.heads;
-  const int head = blockIdx.y;
-  const bool query = head < heads;
-  const bool value = head >= heads + v.kv_heads;
-  const int sources = query ? 1 : heads / v.kv_heads;
-  const int first_source = query ? head : heads + (head - heads) * sources;
-  const int column = threadIdx.x * 8;
-  await_inputs();
-  const Floats8 gain = load((query ? v.q_gain : v.k_gain)[0] + column);
-  Floats8 d_gain{};
-  for (int first = blockIdx.x * blockDim.y; first < v.shape.tokens(); first += gridDim.x * blockDim.y) {
-    const int token = first + threadIdx.y;
-    const bool inside = token < v.shape.tokens();
-    const Packed8 x = load_packed_if(inside && !value, v.qkv[token] + head * D + column);
-    Floats8 gradient{};
-#pragma unroll 4
-    for (int source = first_source; source < first_source + sources; ++source) {
-      gradient += unpack(load_packed_if(inside, v.d_heads[token] + source * D + column));
-    }
-    if (!value) {
-      gradient = rotate<D>(gradient, v.rope[token % v.shape.seq_len], -1);
-      gradient = rms_norm_backward(unpack(x), gain, gradient, d_gain, D, SumLanes<D / 8>{});
-    }
-    if (inside) store(v.d_qkv[token] + head * D + column, gradient);
   }
-  if (value) return;
-  float* partial =
-      query ? v.d_q_gain[head * gridDim.x + blockIdx.x] : v.d_k_gain[(head - heads) * gridDim.x + blockIdx.x];
-  sum_columns<kFinishThreads>(d_gain, [&](int channel, float sum) { partial[channel] = sum; });
+  write_unrotated<D>(v, dq, queries.sequence, queries.head, queries.block);
+}
+
+/// blockIdx.x counts the key heads of all sequences. A block of keys visits each later block of each of its query
+/// heads.
+template <class Products, int D = Products::kDim>
+__device__ void differentiate_keys(const BackwardViews& v) {
+  constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
+  auto& shared = shared_memory<Shared<D>>();
+  const int sequence = blockIdx.x / v.kv_heads;
+  const int key_head = v.shape.heads + blockIdx.x % v.kv_heads;
+  const int block = blockIdx.y;
+  const int group = v.shape.heads / v.kv_heads;
+  const int visits = group * (gridDim.y - block);
+  const int first_head = blockIdx.x % v.kv_heads * group;
+  int head = first_head;  // of the next visit to fetch
+  int seer = block;
+  const auto fetch = [&](int visit) {
+    BlockIn<D>(v, v.rotated, sequence, head, seer).copy(shared.stages[visit % 2].first);
+    BlockIn<D>(v, v.d_out, sequence, head, seer).copy(shared.stages[visit % 2].second);
+    if (const int row = threadIdx.x * 4; row < kBlock) {
+      copy_piece(shared.log_sums[visit % 2] + row, v.log_sums[sequence * v.shape.heads + head] + seer * kBlock + row);
+      copy_piece(shared.row_dots[visit % 2] + row, v.row_dots[sequence * v.shape.heads + head] + seer * kBlock + row);
+    }
+    if (++head < first_head + group) return;
+    head = first_head;
+    ++seer;
+  };
+  await_inputs();
+  BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held[0]);
+  BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held[1]);
+  fetch(0);
+  await_held<Products>();
+  const typename Products::Held k(shared.held[0]), values(shared.held[1]);
+
+  Sums dk[kTiles] = {}, dv[kTiles] = {};
+  Sums p[kSpan] = {}, dp[kSpan] = {};
+  for (int visit = 0; visit < visits; ++visit) {
+    auto& stage = take_stage<Products>(visit, visits, fetch);
+#pragma unroll
+    for (int first = 0; first < kBlockTiles; first += kSpan) {
+      Products::against(p, k, stage.first, first);
+      Products::against(dp, values, stage.second, first);
+      Products::template await<0>(p);
+      Products::template await<0>(dp);
+      if (visit < group) mask<false>(p, first);
+      Tile rounded[kSpan], d_scores[kSpan];
+#pragma unroll
+      for (int n = 0; n < kSpan; ++n) {
+        const int column = (first + n) * kTile;
+        const Sums exact = power_of_two(p[n] * score_scale<D>() - repeat_row(shared.log_sums[visit % 2] + column));
+        rounded[n] = pack(exact);
+        d_scores[n] = pack(exact * (dp[n] - repeat_row(shared.row_dots[visit % 2] + column)));
+      }
+      Products::add_weighted(dv, rounded, stage.second, first);
+      Products::add_weighted(dk, d_scores, stage.first, first);
+      Products::template await<0>(dv);
+      Products::template await<0>(dk);
+    }
+  }
+  Pieces<D>(dv, Sums{} + 1.0F).write({v, v.d_qkv, sequence, key_head + v.kv_heads, block});
+  write_unrotated<D>(v, dk, sequence, key_head, block);
+}
+
+template <class Products>
+__global__ void __launch_bounds__(kThreads, Products::kSpan == kBlockTiles ? 4
+                                            : Products::kDim == 128        ? 2
+                                                                           : 3)
+    attention_d_queries(const __grid_constant__ BackwardViews v) {
+  if constexpr (Products::kCompiled) differentiate_queries<Products>(v);
+}
+
+template <class Products>
+__global__ void __launch_bounds__(kThreads, Products::kSpan == kBlockTiles ? 3 : 2)
+    attention_d_keys(const __grid_constant__ BackwardViews v) {
+  if constexpr (Products::kCompiled) differentiate_keys<Products>(v);
 }
 
 }  // namespace
 }  // namespace attention
 
 void AttentionBackward::launch(CudaContext& context) const {
-  const attention::BackwardViews views(*this);
+  using namespace attention;
+  const BackwardViews views(*this);
   const HeadShape& shape = forward.shape;
-  for_head_dim(shape.head_dim, [&]<int D> {
-    launch_kernel(context, attention::attention_d_queries<D>, attention::block_grid<D>(shape), views);
-    launch_kernel(context, attention::attention_d_keys<D>, attention::block_grid<D>(shape), views);
-    const Grid grid{Extent(partials_per_head(shape), shape.heads + 2 * forward.kv_heads),
-                    {D / 8, attention::kFinishThreads / (D / 8)}};
-    launch_kernel(context, attention::attention_unrotate<D>, grid, views);
+  for_products(context, shape.head_dim, [&]<class Products> {
+    launch_kernel(context, attention_d_queries<Products>, block_grid<Products::kDim>(shape, shape.heads), views);
+    launch_kernel(context, attention_d_keys<Products>, block_grid<Products::kDim>(shape, forward.kv_heads), views);
   });
 }
 

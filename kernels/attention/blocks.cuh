@@ -1,9 +1,10 @@
-// Flash attention on tensor cores. A block of four warps keeps 64 rows of one side in registers, 16 to a warp, and
+// Flash attention on tensor cores. A block of four warps holds 64 rows of one side, 16 to a warp, and
 // streams the other side through shared memory, so that no matrix of scores is ever stored.
 #pragma once
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/cuda/async_copy.cuh"
+#include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace rondo::ops::attention {
@@ -37,160 +38,250 @@ __device__ float score_scale() {
   return kLog2E * rsqrtf(D);
 }
 
-/// One head of one sequence in a matrix.
+__device__ inline int warp_index() { return threadIdx.x / kWarp; }
+
 template <int D>
-struct HeadRows {
-  static constexpr int kTiles = D / kTile;
+using Block = SharedRows<kBlock, D, Banks::swizzled>;
 
-  /// This warp's rows of block `block`.
-  __device__ void fetch(Tile (&tiles)[kTiles], int block) const {
+/// The two products of a block, on any GPU. They take kSpan of the streamed side's four rows of tiles at a time.
+template <int D>
+struct WarpProducts {
+  static constexpr int kDim = D;
+  static constexpr int kSpan = 2;
+  static constexpr bool kCompiled = true;
+
+  /// The warp's rows of a block.
+  struct Held {
+    __device__ explicit Held(Block<D>& block) {
 #pragma unroll
-    for (int j = 0; j < kTiles; ++j) tiles[j] = fetch_tile(tile(block, j), length - first_row(block));
-  }
+      for (int j = 0; j < D / kTile; ++j) tiles[j] = left(block.tile(warp_index(), j));
+    }
+    Tile tiles[D / kTile];
+  };
 
-  __device__ void write(const Sums (&tiles)[kTiles], int block, const Sums& factor) const {
+  /// sums = held * streamed^T
+  template <int N>
+  __device__ static void against(Sums (&sums)[N], const Held& held, Block<D>& streamed, int first) {
 #pragma unroll
-    for (int j = 0; j < kTiles; ++j) store_tile(tile(block, j), pack(tiles[j] * factor), length - first_row(block));
+    for (int n = 0; n < N; ++n) {
+      sums[n] = {};
+#pragma unroll
+      for (int j = 0; j < D / kTile; ++j) multiply_add(sums[n], held.tiles[j], right_t(streamed.tile(first + n, j)));
+    }
   }
 
-  /// Starts to copy all of block `block`.
-  __device__ void copy(SharedRows<kBlock, D>& to, int block) const {
-    copy_rows<kThreads>(to, origin + block * kBlock * stride, stride, threadIdx.x, length - block * kBlock);
+  /// sums += weights * streamed
+  template <int N>
+  __device__ static void add_weighted(Sums (&sums)[D / kTile], const Tile (&weights)[N], Block<D>& streamed,
+                                      int first) {
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
+#pragma unroll
+      for (int j = 0; j < D / kTile; ++j) multiply_add(sums[j], weights[n], right(streamed.tile(first + n, j)));
+    }
   }
 
-  __device__ static int first_row(int block) { return block * kBlock + threadIdx.x / kWarp * kTile; }
-  [[nodiscard]] __device__ TileInRows tile(int block, int j) const {
-    return {origin + first_row(block) * stride + j * kTile, stride};
+  /// Before `sums` is read, while the kPending products that were started after its own may go on.
+  template <int kPending, int N>
+  __device__ static void await(Sums (& /*sums*/)[N]) {}
+  /// After a thread's copies have landed, and before the barrier that hands them to the products.
+  __device__ static void publish() {}
+};
+
+/// The same with wgmma, which reads a block once for all four warps and runs beside their other work.
+struct WarpgroupProducts {
+  static constexpr int kDim = hopper::kBox;
+  static constexpr int kSpan = kBlockTiles;
+  static constexpr bool kCompiled = hopper::kCompiled;
+
+  /// Left in shared memory. Held in registers across the loop, it is overwritten by the code that CUDA 13.0 generates.
+  using Held = hopper::BoxFactor<false>;
+
+  __device__ static void against(Sums (&sums)[4], const Held& held, hopper::Box& streamed, int /*first*/) {
+    start<false>(sums, held, streamed, false);
   }
+
+  __device__ static void add_weighted(Sums (&sums)[4], const Tile (&weights)[4], hopper::Box& streamed, int /*first*/) {
+    start<true>(sums, weights, streamed, true);
+  }
+
+  template <int kPending>
+  __device__ static void await(Sums (&sums)[4]) {
+    hopper::await_products<kPending>();
+    hopper::pin(sums);
+  }
+
+  __device__ static void publish() { hopper::publish_shared(); }
+
+ private:
+  template <bool kInnerDown, class Left>
+  __device__ static void start(Sums (&sums)[4], const Left& a, hopper::Box& b, bool add) {
+    hopper::pin(sums);
+    hopper::open_products();
+    hopper::start_product(sums, a, hopper::BoxFactor<kInnerDown>(b), add);
+    hopper::commit_products();
+  }
+};
+
+/// Calls `launch.template operator()<Products>()` with the fastest that serve.
+template <class Launch>
+void for_products(const CudaContext& context, int head_dim, Launch launch) {
+  if (context.hopper() && head_dim == WarpgroupProducts::kDim) {
+    launch.template operator()<WarpgroupProducts>();
+  } else {
+    for_head_dim(head_dim, [&]<int D> { launch.template operator()<WarpProducts<D>>(); });
+  }
+}
+
+/// A block of one head of one sequence, in a matrix.
+template <int D>
+struct BlockIn {
+  __device__ BlockIn(const Views& v, View<Bf16> matrix, int sequence, int head, int block)
+      : origin(matrix[sequence * v.shape.seq_len + block * kBlock] + head * D),
+        stride(matrix.stride),
+        rows(v.shape.seq_len - block * kBlock) {}
+
+  __device__ void copy(Block<D>& to) const { copy_rows<kThreads>(to, origin, stride, threadIdx.x, rows); }
+  [[nodiscard]] __device__ Bf16* piece(int row, int col) const { return origin + row * stride + col; }
 
   Bf16* origin;
   Index stride;
-  int length;
-};
-
-/// The query head that a thread block works for: blockIdx.x counts the heads of all sequences.
-template <int D>
-class Head {
- public:
-  __device__ explicit Head(const Views& v) : v_(v), index(blockIdx.x % v.shape.heads) {}
-
-  [[nodiscard]] __device__ HeadRows<D> in(View<Bf16> matrix, int head) const {
-    return {matrix[blockIdx.x / v_.shape.heads * v_.shape.seq_len] + head * D, matrix.stride, v_.shape.seq_len};
-  }
-  [[nodiscard]] __device__ HeadRows<D> queries() const { return in(v_.rotated, index); }
-  [[nodiscard]] __device__ HeadRows<D> keys() const { return in(v_.rotated, key_head()); }
-  [[nodiscard]] __device__ HeadRows<D> values() const { return in(v_.qkv, key_head() + v_.kv_heads); }
-
- private:
-  [[nodiscard]] __device__ int key_head() const { return v_.shape.heads + index / (v_.shape.heads / v_.kv_heads); }
-
-  const Views& v_;
-
- public:
-  int index;
+  int rows;  ///< that the sequence has from here on
 };
 
 template <int D>
-struct Stage {
-  SharedRows<kBlock, D> first, second;
-  alignas(16) float log_sums[kBlock];
-  alignas(16) float row_dots[kBlock];
+struct Shared {
+  struct Stage {
+    Block<D> first, second;
+  } stages[2];
+  Block<D> held[2];
+  alignas(16) float log_sums[2][kBlock], row_dots[2][kBlock];
 };
 
-template <int D>
-Grid block_grid(const HeadShape& shape) {
-  return {Extent(shape.batch * shape.heads, ceil_div(shape.seq_len, kBlock)), kThreads, 2 * sizeof(Stage<D>)};
+/// Waits for the first copies, among them the blocks to hold.
+template <class Products>
+__device__ void await_held() {
+  commit_copies();
+  await_copies<0>();
+  Products::publish();
+  __syncthreads();
 }
 
-/// Walks blocks of the streamed side, loading one while the last is used.
-template <int D, class Fetch>
-class BlockStream {
- public:
-  /// Starts on block `first`. `fetch(stage, block)` starts the copies of a block.
-  __device__ BlockStream(int first, int end, Fetch fetch) : end_(end), fetch_(fetch) { start(first); }
+/// A warp's 16 rows as global memory likes them: in pieces of eight columns, D / 8 neighbouring lanes to a row.
+template <int D>
+struct Pieces {
+  static constexpr int kCount = D / kTile;  // per lane
 
-  /// Call for each block in turn.
-  __device__ Stage<D>& take(int block) {
-    await_copies<0>();
+  __device__ static int row(int i) { return warp_index() * kTile + i * (kTile / kCount) + lane_index() / (D / 8); }
+  __device__ static int column() { return lane_index() % (D / 8) * 8; }
+
+  __device__ explicit Pieces(const BlockIn<D>& from) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) at[i] = load_packed_if(row(i) < from.rows, from.piece(row(i), column()));
+  }
+
+  /// Of `tiles` times `factor`. Takes the place of the first held block, so the whole block must call it.
+  __device__ Pieces(const Sums (&tiles)[D / kTile], const Sums& factor) {
+    Block<D>& spare = shared_memory<Shared<D>>().held[0];
     __syncthreads();
-    if (block + 1 < end_) start(block + 1);
-    return stage(block);
+#pragma unroll
+    for (int j = 0; j < D / kTile; ++j) store_tile(spare.tile(warp_index(), j), pack(tiles[j] * factor));
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) at[i] = load_packed(spare.piece(row(i), column()));
   }
 
- private:
-  __device__ static Stage<D>& stage(int block) { return shared_memory<Stage<D>[2]>()[block % 2]; }
-
-  __device__ void start(int block) {
-    fetch_(stage(block), block);
-    commit_copies();
+  __device__ void write(const BlockIn<D>& to) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (row(i) < to.rows) store(to.piece(row(i), column()), at[i]);
+    }
   }
 
-  int end_;
-  Fetch fetch_;
+  Packed8 at[kCount];
 };
 
-/// The keys (`first`) and values (`second`) that the queries of `block` can see.
-template <int D>
-__device__ auto stream_keys(const Head<D>& head, int block) {
-  const auto fetch = [keys = head.keys(), values = head.values()](Stage<D>& stage, int index) {
-    keys.copy(stage.first, index);
-    values.copy(stage.second, index);
-  };
-  return BlockStream<D, decltype(fetch)>(0, block + 1, fetch);
+/// Waits for the copies of visit number `visit`, and starts those of the next with `fetch(its number)`.
+template <class Products, class Fetch>
+__device__ auto& take_stage(int visit, int visits, Fetch fetch) {
+  await_copies<0>();
+  Products::publish();
+  __syncthreads();
+  if (visit + 1 < visits) fetch(visit + 1);
+  commit_copies();
+  return shared_memory<Shared<Products::kDim>>().stages[visit % 2];
 }
 
-/// held * (tile row `n` of streamed)^T
+/// For a kernel that holds a block of queries: blockIdx.x counts the heads of all sequences, and blockIdx.y the blocks,
+/// longest first.
 template <int D>
-__device__ Sums against(const Tile (&held)[D / kTile], SharedRows<kBlock, D>& streamed, int n) {
-  Sums sums{};
+struct Queries {
+  __device__ explicit Queries(const Views& views) : v(views) {}
+
+  [[nodiscard]] __device__ BlockIn<D> in(View<Bf16> matrix) const { return {v, matrix, sequence, head, block}; }
+  /// The warp's rows in `log_sums`, or a matrix like it.
+  [[nodiscard]] __device__ float* row_values(View<float> matrix) const {
+    return matrix[blockIdx.x] + block * kBlock + warp_index() * kTile;
+  }
+
+  /// Starts to copy block `seen` of the keys (`first`) and values (`second`).
+  __device__ void operator()(int seen) const {
+    auto& stage = shared_memory<Shared<D>>().stages[seen % 2];
+    BlockIn<D>(v, v.rotated, sequence, key_head, seen).copy(stage.first);
+    BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, seen).copy(stage.second);
+  }
+
+  const Views& v;
+  int sequence = blockIdx.x / v.shape.heads;
+  int head = blockIdx.x % v.shape.heads;
+  int key_head = v.shape.heads + head / (v.shape.heads / v.kv_heads);
+  int block = gridDim.y - 1 - blockIdx.y;
+};
+
+template <int D>
+Grid block_grid(const HeadShape& shape, int heads) {
+  return {{shape.batch * heads, ceil_div(shape.seq_len, kBlock)}, kThreads, sizeof(Shared<D>)};
+}
+
+/// Hides the future in this warp's scores against the block on the diagonal, from tile `first` on.
+template <bool kQueriesDown, int N>
+__device__ void mask(Sums (&scores)[N], int first) {
 #pragma unroll
-  for (int j = 0; j < D / kTile; ++j) multiply_add(sums, held[j], right_t(streamed.tile(n, j)));
-  return sums;
+  for (int n = 0; n < N; ++n) {
+    const int offset = (warp_index() - first - n) * kTile;
+    scores[n] = generate<8>([&](int i) {
+      const int below = offset + tile_row(i) - tile_col(i);
+      return (kQueriesDown ? below >= 0 : below <= 0) ? scores[n][i] : -INFINITY;
+    });
+  }
 }
 
-/// sums += weights * (tile row `n` of streamed)
-template <int D>
-__device__ void add_weighted(Sums (&sums)[D / kTile], const Sums& weights, SharedRows<kBlock, D>& streamed, int n) {
-  const Tile rounded = pack(weights);
-#pragma unroll
-  for (int j = 0; j < D / kTile; ++j) multiply_add(sums[j], rounded, right(streamed.tile(n, j)));
-}
-
-/// Hides the future in tile `n` of this warp's scores, in the block on the diagonal.
-template <bool kQueriesDown>
-__device__ Sums causal(const Sums& scores, int n) {
-  const int offset = (static_cast<int>(threadIdx.x) / kWarp - n) * kTile;
-  return generate<8>([&](int i) {
-    const int below = offset + tile_row(i) - tile_col(i);
-    return (kQueriesDown ? below >= 0 : below <= 0) ? scores[i] : -INFINITY;
-  });
-}
-
-/// A lane has two rows of a tile. This spreads a value for each over the tile.
-__device__ inline Sums by_row(const Floats<2>& x) {
-  return generate<8>([&](int i) { return x[i / 2 % 2]; });
-}
-
-/// The sums of those two rows, over the four lanes that share them.
+/// The sums of a lane's two rows, over the four lanes that share them.
 __device__ inline Floats<2> row_totals(const Sums& x) {
   return generate<2>([&](int r) { return sum_lanes<4>(x[2 * r] + x[2 * r + 1] + x[2 * r + 4] + x[2 * r + 5]); });
 }
 
-/// Writes a value for each of this warp's rows of `block`.
-__device__ inline void write_by_row(float* of_head, int block, const Floats<2>& x) {
+/// Writes a value for each of the warp's 16 rows.
+__device__ inline void write_by_row(float* to, const Floats<2>& x) {
   if (lane_index() % 4 != 0) return;
-  for (int r = 0; r < 2; ++r) of_head[block * kBlock + threadIdx.x / kWarp * kTile + tile_row(2 * r)] = x[r];
+  for (int r = 0; r < 2; ++r) to[tile_row(2 * r)] = x[r];
 }
 
-/// RoPE for a thread that holds eight channels of a head, D / 8 neighbouring lanes to the head. `direction` -1 undoes
-/// it.
+/// RoPE at one position, for a thread that holds eight channels of a head, D / 8 neighbouring lanes to the head.
 template <int D>
-__device__ Floats8 rotate(const Floats8& x, const float* angles, float direction) {
-  const int column = threadIdx.x * 8;
-  const Floats8 cosine = load(angles + column % (D / 2));
-  const Floats8 sine = load(angles + D / 2 + column % (D / 2));
-  const Floats8 partner = generate<8>([&](int i) { return __shfl_xor_sync(kAllLanes, x[i], D / 16); });
-  return x * cosine + partner * sine * (column < D / 2 ? -direction : direction);
-}
+class Rotation {
+ public:
+  /// `direction` -1 undoes it.
+  __device__ Rotation(const float* angles, int column, float direction)
+      : cosine_(load(angles + column % (D / 2))),
+        sine_(load(angles + D / 2 + column % (D / 2)) * (column < D / 2 ? -direction : direction)) {}
+
+  __device__ Floats8 operator()(const Floats8& x) const {
+    return x * cosine_ + generate<8>([&](int i) { return __shfl_xor_sync(kAllLanes, x[i], D / 16); }) * sine_;
+  }
+
+ private:
+  Floats8 cosine_, sine_;
+};
 
 }  // namespace rondo::ops::attention

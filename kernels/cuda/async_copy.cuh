@@ -26,17 +26,18 @@ __device__ void copy_whole(T& to, const T& from, int thread) {
   }
 }
 
-/// The same for a matrix, of which only the first `rows` rows exist.
-template <int kThreads, int kRows, int kCols>
-__device__ void copy_rows(SharedRows<kRows, kCols>& to, const Bf16* from, Index stride, int thread, int rows = kRows) {
-  constexpr int kRowsAtOnce = kThreads * 8 / kCols;
-  static_assert(kRows % kRowsAtOnce == 0);
-  const int column = thread % (kCols / 8) * 8;
+/// The same for SharedRows, from a matrix of which only the first `rows` rows exist.
+template <int kThreads, class Matrix>
+__device__ void copy_rows(Matrix& to, const Bf16* from, Index stride, unsigned thread, int rows = Matrix::kRows) {
+  constexpr int kPieces = Matrix::kCols / 8;
+  constexpr int kRowsAtOnce = kThreads / kPieces;
+  static_assert(Matrix::kRows % kRowsAtOnce == 0);
+  const int row = thread / kPieces;
+  const int column = thread % kPieces * 8;
+  from += row * stride + column;
 #pragma unroll
-  for (int first = 0; first < kRows; first += kRowsAtOnce) {
-    const int row = first + thread / (kCols / 8);
-    const bool inside = rows >= kRows || row < rows;
-    copy_piece(to[row] + column, from + (inside ? row : 0) * stride + column, inside);
+  for (int first = 0; first < Matrix::kRows; first += kRowsAtOnce, from += kRowsAtOnce * stride) {
+    copy_piece(to.piece(first + row, column), from, rows >= Matrix::kRows || first + row < rows);
   }
 }
 

@@ -90,6 +90,15 @@ __device__ Floats<N> sigmoid(const Floats<N>& x) {
   return generate<N>([&](int i) { return sigmoid(x[i]); });
 }
 
+/// tanh(x / 2) = 2 sigmoid(x) - 1 takes one special-function instruction, where a sigmoid takes two. Its error is
+/// absolute, so it will not do for a small sigmoid that is later divided by or summed.
+template <int N>
+__device__ Floats<N> rough_tanh(Floats<N> x) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm("tanh.approx.f32 %0, %0;" : "+f"(x[i]));
+  return x;
+}
+
 /// N bf16 values as they lie in memory. Half the registers of Floats<N>, for loads that are issued long before use.
 template <int N>
 struct alignas(2 * N) Packed {
@@ -149,10 +158,13 @@ __device__ Floats<N> load(const float* from) {
   return x;
 }
 
-__device__ inline Floats8 load(const Half* from) {
-  const uint4 words = *reinterpret_cast<const uint4*>(from);
+__device__ inline Floats8 unpack_halves(const uint4& words) {
   return generate<8>([&](int i) { return __half2float(reinterpret_cast<const Half*>(&words)[i]); });
 }
+
+__device__ inline Floats8 load(const Half* from) { return unpack_halves(uint4(*reinterpret_cast<const uint4*>(from))); }
+
+__device__ inline void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 template <int N>
 __device__ void store(Bf16* to, const Packed<N>& packed) {

@@ -21,19 +21,19 @@ __device__ float max_lanes(float x) {
   return x;
 }
 
-/// For a block in which thread (x, y) holds columns N x to N x + N of row y: calls `emit(column, sum of that column)`
-/// once per column, in some thread.
-template <int kMaxThreads, int N, class Emit>
-__device__ void sum_columns(const Floats<N>& mine, Emit emit) {
-  __shared__ __align__(16) float cells[kMaxThreads * N];
+/// For a block in which each `across` consecutive threads hold a row, N columns each: calls `emit(column, sum of that
+/// column)` once per column, in some thread. `cells` is shared memory for N floats a thread.
+template <int N, class Emit>
+__device__ void sum_columns(float* cells, const Floats<N>& mine, int across, Emit emit) {
   const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-  const int width = blockDim.x * N;
+  const int threads = blockDim.x * blockDim.y;
+  const int width = across * N;
   store(&cells[thread * N], mine);
   __syncthreads();
-  for (int column = thread; column < width; column += blockDim.x * blockDim.y) {
+  for (int column = thread; column < width; column += threads) {
     float sum = 0;
 #pragma unroll 4
-    for (int row = 0; row < blockDim.y; ++row) sum += cells[row * width + column];
+    for (int cell = column; cell < threads * N; cell += width) sum += cells[cell];
     emit(column, sum);
   }
   __syncthreads();

@@ -24,13 +24,22 @@ __device__ inline Sums repeat_row(const float* row) {
   return {left.x, left.y, left.x, left.y, right.x, right.y, right.x, right.y};
 }
 
-/// A tile inside a row-major matrix.
-struct TileInRows {
-  Bf16* origin;
-  Index stride;
+/// A lane has two rows of a tile. This spreads a value for each over the tile.
+__device__ inline Sums by_row(const Floats<2>& x) {
+  return generate<8>([&](int i) { return x[i / 2 % 2]; });
+}
+
+/// A tile whose every column is the 16 floats at `column`.
+__device__ inline Sums repeat_column(const float* column) { return by_row({column[tile_row(0)], column[tile_row(2)]}); }
+
+/// A tile inside a matrix in shared memory.
+template <class Matrix>
+struct TileIn {
+  Matrix& matrix;
+  int first_row, first_col;
 
   [[nodiscard]] __device__ Bf16* quarter_row(int down, int across, int row) const {
-    return origin + (down * 8 + row) * stride + across * 8;
+    return matrix.piece(first_row + down * 8 + row, first_col + across * 8);
   }
 };
 
@@ -41,14 +50,28 @@ struct alignas(16) StoredTile {
   [[nodiscard]] __device__ Bf16* quarter_row(int down, int across, int row) { return quarters[2 * across + down][row]; }
 };
 
-/// A matrix in shared memory. The 16 bytes after each row move the next to other banks.
-template <int kRows, int kCols>
-struct alignas(16) SharedRows {
-  Bf16 values[kRows][kCols + 8];
+enum class Banks : std::uint8_t {
+  padded,    ///< 16 bytes after each row move the next to other banks; the cheaper to address
+  swizzled,  ///< each row's pieces are permuted, as Hopper's copy engine and wgmma do at 64 columns
+};
 
-  __device__ Bf16* operator[](int row) { return values[row]; }
-  __device__ TileInRows tile(int down, int across) { return {&values[down * kTile][across * kTile], kCols + 8}; }
-  __device__ TileInRows tile(int across) { return tile(0, across); }
+/// A matrix in shared memory, in pieces of eight columns, such that a piece from each of eight rows is one access.
+template <int kHeight, int kWidth, Banks kBanks = Banks::padded>
+class alignas(16) SharedRows {
+ public:
+  static constexpr int kRows = kHeight;
+  static constexpr int kCols = kWidth;
+
+  __device__ Bf16* piece(int row, int col) {
+    if constexpr (kBanks == Banks::padded) return &values_[row][col];
+    const unsigned line = row;
+    return &values_[row][col ^ (kCols >= 64 ? line % 8 : line / 2 % 4) * 8];
+  }
+  __device__ TileIn<SharedRows> tile(int down, int across) { return {*this, down * kTile, across * kTile}; }
+  __device__ TileIn<SharedRows> tile(int across) { return tile(0, across); }
+
+ private:
+  Bf16 values_[kRows][kCols + (kBanks == Banks::padded ? 8 : 0)];
 };
 
 /// The word of `place` that holds this lane's pair j.
@@ -57,21 +80,15 @@ __device__ unsigned& pair_in(Place&& place, int j) {
   return reinterpret_cast<unsigned*>(place.quarter_row(j % 2, j / 2, lane_index() / 4))[lane_index() % 4];
 }
 
-/// Rows from `rows` on are left alone.
 template <class Place>
-__device__ void store_tile(Place&& place, const Tile& tile, int rows = kTile) {
+__device__ void store_tile(Place&& place, const Tile& tile) {
 #pragma unroll
-  for (int j = 0; j < 4; ++j) {
-    if (rows >= kTile || tile_row(2 * j) < rows) pair_in(place, j) = tile.pairs[j];
-  }
+  for (int j = 0; j < 4; ++j) pair_in(place, j) = tile.pairs[j];
 }
 
-/// From global memory. Rows from `rows` on read as zeros.
-__device__ inline Tile fetch_tile(TileInRows place, int rows) {
-  Tile tile;
-#pragma unroll
-  for (int j = 0; j < 4; ++j) tile.pairs[j] = tile_row(2 * j) < rows ? pair_in(place, j) : 0;
-  return tile;
+/// From global memory.
+__device__ inline Tile fetch_tile(StoredTile& place) {
+  return {pair_in(place, 0), pair_in(place, 1), pair_in(place, 2), pair_in(place, 3)};
 }
 
 /// The right factor of a product, in the order that the tensor cores take it.
@@ -122,6 +139,15 @@ __device__ RightTile right(Place&& place) {
 template <class Place>
 __device__ RightTile right_t(Place&& place) {
   return {load_quarters<true, false>(place)};
+}
+
+/// The transpose of a tile in registers as a right factor, which takes no instruction.
+__device__ inline RightTile as_right_t(const Tile& t) { return {{t.pairs[0], t.pairs[2], t.pairs[1], t.pairs[3]}}; }
+
+__device__ inline Tile negated(Tile tile) {
+#pragma unroll
+  for (unsigned& pair : tile.pairs) pair ^= 0x80008000U;
+  return tile;
 }
 
 __device__ inline Tile transposed(const Tile& tile) {

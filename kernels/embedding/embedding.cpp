@@ -15,19 +15,25 @@ void Embed::run() const {
   for (int i = 0; i < result.rows; ++i) std::copy_n(rows[ids[0][i]], result.cols, result[i]);
 }
 
-// The sorted keys, and a bound on what a radix sort asks for: it can only be asked on a GPU, and a plan needs none.
-Index GroupTokens::scratch_bytes() const { return 4 * tokens.bytes() + (1 << 20); }
-
-Footprint GroupTokens::footprint() const { return {.reads = {tokens, counting}, .writes = {positions, starts}}; }
+Footprint GroupTokens::footprint() const {
+  require(starts.rows == ceil_div(tokens.cols, kStretch), "there is a row of starts per stretch");
+  return {.reads = {tokens}, .writes = {positions, starts}};
+}
 
 void GroupTokens::run() const {
-  const View<const int> ids = tokens, identity = counting;
-  const View<int> order = positions, first = starts;
-  std::copy_n(identity[0], ids.cols, order[0]);
-  std::stable_sort(order[0], order[0] + ids.cols, [&](int a, int b) { return ids[0][a] < ids[0][b]; });
-  std::fill_n(first[0], first.cols, 0);
-  for (int i = 0; i < ids.cols; ++i) ++first[0][ids[0][i] + 1];
-  std::partial_sum(first[0], first[0] + first.cols, first[0]);
+  const int* ids = View<const int>(tokens)[0];
+  int* order = View<int>(positions)[0];
+  const View<int> first = starts;
+  std::iota(order, order + tokens.cols, 0);
+  for (int stretch = 0; stretch < first.rows; ++stretch) {
+    const std::span own(order + stretch * kStretch, std::min(kStretch, tokens.cols - stretch * kStretch));
+    const auto id_at = [&](int position) { return ids[position]; };
+    std::ranges::stable_sort(own, {}, id_at);
+    for (int token = 0; token < first.cols; ++token) {
+      first[stretch][token] =
+          stretch * kStretch + static_cast<int>(std::ranges::lower_bound(own, token, {}, id_at) - own.begin());
+    }
+  }
 }
 
 Footprint EmbedBackward::footprint() const { return {.reads = {positions, starts, d_out}, .writes = {d_table}}; }
@@ -38,8 +44,10 @@ void EmbedBackward::run() const {
   const cpu::Out result = d_table;
   if (!accumulate) cpu::clear(result);
   for (int token = 0; token < result.rows; ++token) {
-    for (int i = first[0][token]; i < first[0][token + 1]; ++i) {
-      cpu::add_scaled(result[token], 1, gradient[order[0][i]], result.cols);
+    for (int stretch = 0; stretch < first.rows; ++stretch) {
+      for (int i = first[stretch][token]; i < first[stretch][token + 1]; ++i) {
+        cpu::add_scaled(result[token], 1, gradient[order[0][i]], result.cols);
+      }
     }
   }
 }

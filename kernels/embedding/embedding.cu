@@ -2,7 +2,7 @@
 #include <thrust/execution_policy.h>
 
 #include <bit>
-#include <cub/device/device_radix_sort.cuh>
+#include <cub/block/block_radix_sort.cuh>
 
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/embedding/embedding.hpp"
@@ -21,11 +21,37 @@ __global__ void embed(View<const int> tokens, View<const Bf16> table, View<Bf16>
   if (row < out.rows) store(out[row] + column, load_packed(table[tokens[0][row]] + column));
 }
 
-__global__ void find_starts(const int* sorted, int count, View<int> starts) {
+constexpr int kSortThreads = 512;
+
+__global__ void __launch_bounds__(kSortThreads)
+    group_tokens(View<const int> tokens, View<int> positions, View<int> starts, int bits) {
+  constexpr int kEach = GroupTokens::kStretch / kSortThreads;
+  using Sort = cub::BlockRadixSort<unsigned, kSortThreads, kEach, int>;
+  __shared__ union {
+    Sort::TempStorage sort;
+    int sorted[GroupTokens::kStretch];
+  } shared;
+  const int first = blockIdx.x * GroupTokens::kStretch;
+  const int count = min(tokens.cols - first, GroupTokens::kStretch);
   await_inputs();
-  const int token = blockIdx.x * kThreads + threadIdx.x;
-  if (token >= starts.cols) return;
-  starts[0][token] = static_cast<int>(thrust::lower_bound(thrust::seq, sorted, sorted + count, token) - sorted);
+  unsigned ids[kEach];
+  int order[kEach];
+  for (int i = 0; i < kEach; ++i) {
+    order[i] = first + threadIdx.x * kEach + i;
+    ids[i] = order[i] < tokens.cols ? tokens[0][order[i]] : ~0U;  // the sort is stable, so these stay last
+  }
+  Sort(shared.sort).SortBlockedToStriped(ids, order, 0, bits);
+  __syncthreads();
+  for (int i = 0; i < kEach; ++i) {
+    const int rank = i * kSortThreads + threadIdx.x;
+    shared.sorted[rank] = static_cast<int>(ids[i]);
+    if (rank < count) positions[0][first + rank] = order[i];
+  }
+  __syncthreads();
+  for (int token = threadIdx.x; token < starts.cols; token += kSortThreads) {
+    const int* found = thrust::lower_bound(thrust::seq, shared.sorted, shared.sorted + count, token);
+    starts[blockIdx.x][token] = first + static_cast<int>(found - shared.sorted);
+  }
 }
 
 __global__ void embed_backward(View<const int> positions, View<const int> starts, View<const Bf16> d_out,
@@ -34,13 +60,21 @@ __global__ void embed_backward(View<const int> positions, View<const int> starts
   const int token = blockIdx.x;
   const int first = blockIdx.y * kColumns;
   const int mine = first + threadIdx.x * 8;
-  const int end = mine < d_out.cols ? starts[0][token + 1] : 0;
+  constexpr int kAtOnce = 4;
+  constexpr int kRows = kThreads * 8 / kColumns;
   Floats8 sum{};
-#pragma unroll 8
-  for (int i = starts[0][token] + threadIdx.y; i < end; i += kThreads * 8 / kColumns) {
-    sum += load(d_out[positions[0][i]] + mine);
+  for (int stretch = 0; stretch < starts.rows; ++stretch) {
+    const int end = mine < d_out.cols ? starts[stretch][token + 1] : 0;
+    for (int next = starts[stretch][token] + threadIdx.y; next < end; next += kAtOnce * kRows) {
+      int rows[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) rows[i] = next + i * kRows < end ? positions[0][next + i * kRows] : -1;
+#pragma unroll
+      for (const int row : rows) sum += unpack(load_packed_if(row >= 0, d_out[row] + mine));
+    }
   }
-  sum_columns<kThreads>(sum, [&](int column, float total) {
+  __shared__ __align__(16) float cells[kThreads * 8];
+  sum_columns(cells, sum, kColumns / 8, [&](int column, float total) {
     if (first + column >= d_table.cols) return;
     float& out = d_table[token][first + column];
     out = accumulate ? out + total : total;
@@ -54,14 +88,8 @@ void Embed::launch(CudaContext& context) const {
 }
 
 void GroupTokens::launch(CudaContext& context) const {
-  int* sorted = reinterpret_cast<int*>(scratch.address());
-  const Index sorted_bytes = round_up(tokens.bytes(), 256);
-  std::size_t room = scratch.bytes() - sorted_bytes;  // CUB fails if it needs more
   const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(starts.cols - 2)));
-  check(cub::DeviceRadixSort::SortPairs(scratch.address() + sorted_bytes, room, View<const int>(tokens).data, sorted,
-                                        View<const int>(counting).data, View<int>(positions).data, tokens.cols, 0, bits,
-                                        context.stream()));
-  launch_kernel(context, find_starts, {ceil_div(starts.cols, kThreads), kThreads}, sorted, tokens.cols, starts);
+  launch_kernel(context, group_tokens, {starts.rows, kSortThreads}, tokens, positions, starts, bits);
 }
 
 void EmbedBackward::launch(CudaContext& context) const {

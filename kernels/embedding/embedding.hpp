@@ -15,15 +15,15 @@ struct Embed {
   void launch(CudaContext& context) const;
 };
 
-/// Lists the positions of each token in order, so that the backward pass can gather instead of scatter.
+/// Lists the positions of each token in order, so that the backward pass can gather instead of scatter. Each stretch
+/// of the text is listed on its own, since one thread block can sort that many.
 struct GroupTokens {
-  Tensor tokens;
-  Tensor counting;   ///< 0, 1, 2 and so on, as long as `tokens`
-  Tensor positions;  ///< those of token v are positions[starts[v]] up to positions[starts[v + 1]]
-  Tensor starts;     ///< one longer than the vocabulary
-  Tensor scratch;
+  static constexpr int kStretch = 8192;
 
-  [[nodiscard]] Index scratch_bytes() const;
+  Tensor tokens;
+  Tensor positions;  ///< those of token v in stretch s are positions[starts[s][v]] up to positions[starts[s][v + 1]]
+  Tensor starts;     ///< a row per stretch, one longer than the vocabulary
+
   [[nodiscard]] Footprint footprint() const;
   void run() const;
   void launch(CudaContext& context) const;

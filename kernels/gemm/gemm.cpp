@@ -5,13 +5,13 @@
 namespace rondo::ops {
 
 Index Gemm::scratch_bytes() const {
-  // Room is only needed to split the inner dimension, and that only pays when the result cannot fill the chip.
+  // Room is only needed to split the inner dimension, which only pays when the result cannot fill the chip. Given any,
+  // cuBLASLt may also put a memset before a product, and that costs a graph microseconds on both host and device.
   constexpr Index kMiB = 1 << 20;
   constexpr Index kSplits = 16;
-  const bool small_result = out.size() < 2 * kMiB;
   const Index inner = a.tensor.size() / out.rows;
-  if (!small_result || inner < 1024) return kMiB;
-  return std::clamp<Index>(kSplits * out.size() * size_of(DType::f32), kMiB, 32 * kMiB);
+  if (out.size() > kMiB || inner < 1024) return 0;
+  return std::min(kSplits * out.padded().size() * size_of(DType::f32), 32 * kMiB);
 }
 
 Footprint Gemm::footprint() const {

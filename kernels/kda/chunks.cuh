@@ -12,6 +12,9 @@
 //
 // Only that last line is serial. So the forward pass is `prepare`, over all chunks at once, and then a short `scan` per
 // head; the backward pass is a scan for dS, then `chunk_gradients` and `conv_backward` over all chunks at once.
+//
+// A state is four times the size of a chunk's other operands, and these kernels are bound by memory. So S and dS are
+// stored once per group of chunks, and `chunk_gradients` recomputes those in between.
 #pragma once
 
 #include "kernels/cuda/async_copy.cuh"
@@ -46,21 +49,31 @@ struct Chunk {
     Bf16 v[kChunk][D];
     StoredTile u_t[kTiles];  ///< replaces v
   };
-  Bf16 recalled[kChunk][D];            ///< O
-  StoredTile state_t[kTiles][kTiles];  ///< S
+  Bf16 recalled[kChunk][D];  ///< O
 };
 
-/// What the kernels of the backward pass hand each other.
+template <int D>
+inline constexpr int kGroup = Kda::group_size(D);
+
+template <int D>
+using StoredState = StoredTile[D / kTile][D / kTile];
+
+template <int D>
+struct Group {
+  StoredState<D> state_t;  ///< before its first chunk
+  Chunk<D> chunks[kGroup<D>];
+};
+
 template <int D>
 struct ChunkGradients {
-  static constexpr int kTiles = D / kTile;
+  StoredTile d_recalled_t[D / kTile], dx_t[D / kTile];
+};
 
-  struct FromScan {
-    StoredTile d_state_t[kTiles][kTiles];  ///< of S'
-    StoredTile d_recalled_t[kTiles];
-    StoredTile dx_t[kTiles];
-  } scan;
-  Bf16 d_activated[3][kChunk][D];  ///< of q, k and v after SiLU and the L2 norm
+/// What the backward scan leaves.
+template <int D>
+struct GroupGradients {
+  StoredState<D> d_state_t;  ///< after its last chunk
+  ChunkGradients<D> chunks[kGroup<D>];
 };
 
 template <class T>
@@ -77,58 +90,74 @@ struct WeightViews {
 
 template <int D>
 struct ForwardViews {
-  static_assert(sizeof(Chunk<D>) == Kda::saved_bytes(D));
+  static_assert(sizeof(Group<D>) == Kda::saved_bytes_per_group(D));
 
   explicit ForwardViews(const Kda& op)
       : shape(op.shape),
-        chunks_per_row(ceil_div(op.shape.seq_len, kChunk)),
+        groups_per_row(Kda::groups_per_row(op.shape)),
         in(op.in),
         weights(op.weights),
-        chunks(View<Chunk<D>>(op.saved).data) {}
+        groups(View<Group<D>>(op.saved).data) {}
 
   HeadShape shape;
-  int chunks_per_row;
+  int groups_per_row;
   InputViews<const Bf16> in;
   WeightViews<const float> weights;
-  Chunk<D>* chunks;
+  Group<D>* groups;
 };
 
 template <int D>
 struct BackwardViews : ForwardViews<D> {
-  static_assert(sizeof(ChunkGradients<D>) == KdaBackward::scratch_bytes_per_chunk(D));
+  static_assert(sizeof(GroupGradients<D>) == KdaBackward::scratch_bytes_per_group(D));
 
   explicit BackwardViews(const KdaBackward& op)
       : ForwardViews<D>(op.forward),
         d_out(op.d_out),
         d_in(op.d_in),
         partials(op.partials),
-        gradients(View<ChunkGradients<D>>(op.scratch).data) {}
+        d_activated(op.d_activated),
+        gradients(View<GroupGradients<D>>(op.scratch).data) {}
 
   View<const Bf16> d_out;
   InputViews<Bf16> d_in;
   WeightViews<float> partials;
-  ChunkGradients<D>* gradients;
+  View<Bf16> d_activated;  ///< of q, k and v after SiLU and the L2 norm
+  GroupGradients<D>* gradients;
 };
 
-/// Where a chunk lies. Chunks are numbered by sequence, then by time, then by head.
+/// Where a chunk lies. Groups are numbered by sequence, then by time, then by head.
 struct Place {
   template <int D>
-  __device__ Place(const ForwardViews<D>& v, int sequence, int chunk, int head_index)
-      : index((sequence * v.chunks_per_row + chunk) * v.shape.heads + head_index),
+  __device__ Place(const ForwardViews<D>& v, int sequence, int head_index, unsigned chunk)
+      : group((sequence * v.groups_per_row + chunk / kGroup<D>)*v.shape.heads + head_index),
+        member(chunk % kGroup<D>),
         head(head_index),
         time(chunk * kChunk),
         row(sequence * v.shape.seq_len + time),
         remaining(v.shape.seq_len - time) {}
 
+  /// For a kernel with a block per group.
   template <int D>
-  __device__ Place(const ForwardViews<D>& v, int chunk_index)
-      : Place(v, chunk_index / v.shape.heads / v.chunks_per_row, chunk_index / v.shape.heads % v.chunks_per_row,
-              chunk_index % v.shape.heads) {}
+  __device__ static Place in_group(const ForwardViews<D>& v, int member) {
+    const int run = blockIdx.x / v.shape.heads;
+    return Place(v, run / v.groups_per_row, blockIdx.x % v.shape.heads, run % v.groups_per_row * kGroup<D> + member);
+  }
 
-  /// Whether the sequence has a token `offset` from the chunk's first. A missing one acts as zeros that do not decay.
+  /// A later chunk of the same group.
+  [[nodiscard]] __device__ Place later(int chunks) const {
+    Place other = *this;
+    other.member += chunks;
+    other.time += chunks * kChunk;
+    other.row += chunks * kChunk;
+    other.remaining -= chunks * kChunk;
+    return other;
+  }
+
+  /// Whether the sequence has a token `offset` from the chunk's first. A missing one acts as zeros that do not decay,
+  /// so every sequence can be whole groups long.
   [[nodiscard]] __device__ bool has(int offset) const { return offset < remaining && time + offset >= 0; }
 
-  int index, head, time, row, remaining;
+  int group, member, head, time, row, remaining;
 };
 
 /// The convolution's weights for N neighbouring channels.
@@ -143,12 +172,9 @@ struct Taps {
     }
   }
 
-  /// The output at the last of the four tokens in `x`.
-  __device__ Floats<N> convolve(const Packed<N>* x) const {
-    Floats<N> sum = unpack(x[0]) * at[0];
-#pragma unroll
-    for (int j = 1; j < Kda::kTaps; ++j) sum += unpack(x[j]) * at[j];
-    return sum;
+  /// The output at the last of four tokens.
+  __device__ Floats<N> convolve(const Floats<N>* x) const {
+    return x[0] * at[0] + x[1] * at[1] + x[2] * at[2] + x[3] * at[3];
   }
 
   Floats<N> at[Kda::kTaps];

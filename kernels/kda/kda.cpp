@@ -231,7 +231,8 @@ void Kda::run() const {
 Footprint KdaBackward::footprint() const {
   Footprint all = forward.footprint();
   all.reads.insert(all.reads.end(), {forward.saved, d_out});
-  all.writes = {d_in.qkv, d_in.decay, d_in.gate, d_in.beta, partials.conv, partials.decay_bias, partials.norm};
+  all.writes = {d_in.qkv,      d_in.decay,          d_in.gate,     d_in.beta,
+                partials.conv, partials.decay_bias, partials.norm, d_activated};
   all.flops *= 2;
   return all;
 }

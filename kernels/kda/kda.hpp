@@ -25,12 +25,18 @@ struct Kda {
   KdaInputs in;
   KdaWeights weights;
   Tensor out;
-  Tensor saved;          ///< on a GPU: `chunks` rows of `saved_bytes`
+  Tensor saved;          ///< on a GPU: `saved_bytes`
   bool training = true;  ///< whether KdaBackward will follow
 
+  /// How many chunks share one saved state.
+  static constexpr int group_size(int dim) { return dim == 128 ? 2 : 4; }
+  static int groups_per_row(const HeadShape& s) { return ceil_div(s.seq_len, group_size(s.head_dim) * kChunk); }
   /// Over all rows and heads.
-  static int chunks(const HeadShape& shape) { return shape.batch * shape.heads * ceil_div(shape.seq_len, kChunk); }
-  static constexpr int saved_bytes(int dim) { return 2 * dim * (dim + 5 * kChunk + 2) + 4 * kChunk * kChunk; }
+  static int groups(const HeadShape& s) { return s.batch * s.heads * groups_per_row(s); }
+  static constexpr int saved_bytes_per_group(int dim) {
+    return 2 * dim * dim + group_size(dim) * (2 * dim * (5 * kChunk + 2) + 4 * kChunk * kChunk);
+  }
+  static Index saved_bytes(const HeadShape& s) { return Index{groups(s)} * saved_bytes_per_group(s.head_dim); }
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;
@@ -38,21 +44,25 @@ struct Kda {
 };
 
 struct KdaBackward {
-  static constexpr int kConvChunks = 8;  ///< chunks of tokens that share a partial of the convolution's gradient
+  static constexpr int kConvRun = 32;  ///< tokens that one thread takes back through the convolution
+  static constexpr int kConvRuns = 4;  ///< that share a partial of its gradient
 
   Kda forward;
   Tensor d_out;
   KdaInputs d_in;
   KdaWeights partials;  ///< with the heights below
+  Tensor d_activated;   ///< work space on a GPU, shaped like `qkv`
   Tensor scratch;
 
-  static int decay_partials(const HeadShape& shape) { return Kda::chunks(shape) / shape.heads; }
-  static int conv_partials(const HeadShape& shape) { return ceil_div(decay_partials(shape), kConvChunks); }
-  static int norm_partials(const HeadShape& shape) { return shape.batch * shape.width() / Kda::kChunk; }
-  static constexpr int scratch_bytes_per_chunk(int dim) { return 2 * dim * (dim + 5 * Kda::kChunk); }
+  static int decay_partials(const HeadShape& s) { return s.batch * Kda::groups_per_row(s); }
+  static int conv_partials(const HeadShape& s) { return ceil_div(s.batch * ceil_div(s.seq_len, kConvRun), kConvRuns); }
+  static int norm_partials(const HeadShape& s) { return s.batch * s.heads; }
+  static constexpr int scratch_bytes_per_group(int dim) {
+    return 2 * dim * (dim + Kda::group_size(dim) * 2 * Kda::kChunk);
+  }
 
   [[nodiscard]] Index scratch_bytes() const {
-    return Index{Kda::chunks(forward.shape)} * scratch_bytes_per_chunk(forward.shape.head_dim);
+    return Index{Kda::groups(forward.shape)} * scratch_bytes_per_group(forward.shape.head_dim);
   }
   [[nodiscard]] Footprint footprint() const;
   void run() const;

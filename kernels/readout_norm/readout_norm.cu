@@ -25,33 +25,30 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   }
 }
 
-__global__ void __launch_bounds__(kMaxRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads, 2)
     readout_norm_backward(Readouts readouts, View<const Bf16> outputs, View<const float> gain,
                           View<const Bf16> d_normalized, View<Bf16> d_outputs, View<float> partials) {
   await_inputs();
   const int tokens = outputs.rows / readouts.depth;
-  const Floats8 gains = RowPiece::of(gain);
   Floats8 d_gain{};
   const auto backward = [&](const Floats8& x, const Packed8& dy) {
-    return rms_norm_backward(x, gains, unpack(dy), d_gain, outputs.cols, SumRow{});
+    return rms_norm_backward(x, RowPiece::of(gain), unpack(dy), d_gain, outputs.cols, SumRow{});
   };
   for (int first = blockIdx.x * blockDim.y; first < tokens; first += gridDim.x * blockDim.y) {
     const RowPiece piece(first + threadIdx.y, tokens, outputs.cols);
-    Packed8 next_dy = piece.read(d_normalized, (readouts.depth - 1) * tokens);
+    for (int n = 0; n < readouts.count(); ++n) piece.prefetch(d_normalized, n * tokens);
     Floats8 total{};
 #pragma unroll 4
     for (int n = 0; n < readouts.depth; ++n) total += unpack(piece.read(outputs, n * tokens));
     Floats8 through_means{};  // iteration k is part of every mean of k or more, so go from the last to the first
     for (int k = readouts.depth; k >= 1; --k) {
-      const Floats8 x = unpack(piece.read(outputs, (k - 1) * tokens));
-      const Packed8 dy = next_dy;
-      if (k > 1) next_dy = piece.read(d_normalized, (k - 2) * tokens);
+      const Packed8 x = piece.read(outputs, (k - 1) * tokens), dy = piece.read(d_normalized, (k - 1) * tokens);
       if (k >= readouts.first_mean) {
         const float share = reciprocal(static_cast<float>(k));
         through_means += backward(total * share, piece.read(d_normalized, readouts.index_of_mean(k) * tokens)) * share;
       }
-      total -= x;
-      piece.write(d_outputs, pack(backward(x, dy) + through_means), (k - 1) * tokens);
+      total -= unpack(x);
+      piece.write(d_outputs, pack(backward(unpack(x), dy) + through_means), (k - 1) * tokens);
     }
   }
   write_partial(partials, d_gain);
@@ -60,7 +57,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 }  // namespace
 
 void ReadoutNorm::launch(CudaContext& context) const {
-  const Extent threads = row_block(outputs.cols);
+  const Extent threads = row_block(outputs.cols, 256);
   launch_kernel(context, readout_norm, {ceil_div<int>(outputs.rows / readouts.depth, threads.y), threads}, readouts,
                 outputs, gain, normalized);
 }

@@ -35,29 +35,22 @@ struct BackwardViews {
   View<float> d_gain, d_shift;
 };
 
-__global__ void __launch_bounds__(kMaxRowThreads) rms_norm_backward(BackwardViews v) {
+__global__ void __launch_bounds__(kMaxRowThreads, 2) rms_norm_backward(BackwardViews v) {
   await_inputs();
-  const Floats8 gain = RowPiece::of(v.gain);
   Floats8 d_gain{};
   Floats8 d_shift{};
-  const int rows_at_once = kRows * blockDim.y;
-  for (int first = blockIdx.x * rows_at_once; first < v.dx.rows; first += gridDim.x * rows_at_once) {
-    const auto piece = [&](int i) { return RowPiece(first + i * blockDim.y + threadIdx.y, v.dx.rows, v.dx.cols); };
-    Packed8 x[kRows], dy[kRows], skip[kRows], earlier[kRows];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      x[i] = piece(i).read(v.shifted);
-      dy[i] = piece(i).read(v.dy);
-      skip[i] = piece(i).read(v.skip);
-      earlier[i] = piece(i).read(v.earlier_dx);
-    }
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const Floats8 dx =
-          rondo::rms_norm_backward(unpack(x[i]), gain, unpack(dy[i]), d_gain, v.dx.cols, SumRow{}) + unpack(skip[i]);
-      d_shift += dx;
-      piece(i).write(v.dx, pack(dx + unpack(earlier[i])));
-    }
+  const int rows_at_once = gridDim.x * blockDim.y;
+  for (int first = blockIdx.x * blockDim.y; first < v.dx.rows; first += rows_at_once) {
+    const RowPiece piece(first + threadIdx.y, v.dx.rows, v.dx.cols);
+    const Packed8 x = piece.read(v.shifted), dy = piece.read(v.dy), skip = piece.read(v.skip),
+                  earlier = piece.read(v.earlier_dx);
+    const RowPiece next(first + threadIdx.y + rows_at_once, v.dx.rows, v.dx.cols);
+    for (const View<const Bf16>& input : {v.shifted, v.skip, v.earlier_dx}) next.prefetch(input);
+    const Floats8 dx =
+        rondo::rms_norm_backward(unpack(x), RowPiece::of(v.gain), unpack(dy), d_gain, v.dx.cols, SumRow{}) +
+        unpack(skip);
+    d_shift += dx;
+    piece.write(v.dx, pack(dx + unpack(earlier)));
   }
   write_partial(v.d_gain, d_gain);
   if (v.d_shift) write_partial(v.d_shift, d_shift);
@@ -66,7 +59,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) rms_norm_backward(BackwardView
 }  // namespace
 
 void RmsNorm::launch(CudaContext& context) const {
-  const Extent threads = row_block(x.cols);
+  const Extent threads = row_block(x.cols, 256);
   launch_kernel(context, rms_norm, {ceil_div<int>(x.rows, kRows * threads.y), threads}, x, shift, gain, shifted, y);
 }
 

@@ -10,10 +10,8 @@ namespace rondo::ops {
 inline constexpr int kMaxNormWidth = 4096;
 
 /// How many partials (see SumPartials) a norm's backward pass over `rows` rows leaves.
-inline int norm_partials(int rows) {
-  const int groups = ceil_div(rows, 8);
-  return ceil_div(groups, ceil_div(groups, 384));
-}
+/// A block makes each, and this many fill an H100 in one wave.
+inline int norm_partials(int rows) { return std::min(ceil_div(rows, 8), 264); }
 
 /// shifted = x + shift; y = RMSNorm(shifted) * gain.
 struct RmsNorm {

@@ -8,9 +8,9 @@ namespace rondo::ops {
 
 inline constexpr int kMaxRowThreads = kMaxNormWidth / 8;
 
-inline Extent row_block(int width) {
-  const unsigned across = round_up(width / 8, kWarp);
-  return {across, std::max(256 / across, 1U)};
+inline Extent row_block(int width, int threads = kMaxRowThreads) {
+  const int across = round_up(width / 8, kWarp);
+  return {across, std::max(threads / across, 1)};
 }
 
 /// Sums over the threads of a row. The whole block must call it.
@@ -49,6 +49,10 @@ class RowPiece {
     return load_packed_if(inside_ && matrix, matrix[row_ + below] + column());
   }
 
+  __device__ void prefetch(View<const Bf16> matrix, int below = 0) const {
+    if (inside_ && matrix && threadIdx.x % 8 == 0) rondo::prefetch(matrix[row_ + below] + column());
+  }
+
   __device__ void write(View<Bf16> matrix, const Packed8& x, int below = 0) const {
     if (inside_) store(matrix[row_ + below] + column(), x);
   }
@@ -60,7 +64,8 @@ class RowPiece {
 
 /// Writes the block's sum of `x` as its row of `partials`.
 __device__ inline void write_partial(View<float> partials, const Floats8& x) {
-  sum_columns<kMaxRowThreads>(x, [&](int column, float sum) {
+  __shared__ __align__(16) float cells[kMaxRowThreads * 8];
+  sum_columns(cells, x, blockDim.x, [&](int column, float sum) {
     if (column < partials.cols) partials[blockIdx.x][column] = sum;
   });
 }

@@ -6,8 +6,8 @@
 namespace rondo::ops {
 namespace {
 
-constexpr int kThreads = 512;
-constexpr int kColumns = 32;  // of a gradient, per block
+constexpr int kThreads = 256;
+constexpr int kColumns = SumPartials::kColumns;  // per block: few, since the tallest partials are the narrowest
 
 __global__ void __launch_bounds__(kThreads) sum_rows(View<const float> in, View<float> out, float scale) {
   using Reduce = cub::BlockReduce<float, kThreads>;
@@ -23,32 +23,36 @@ __global__ void __launch_bounds__(kThreads) sum_rows(View<const float> in, View<
 struct Table {
   struct Entry {
     View<const float> partials;
-    View<float> gradient;
-    int first_block;
+    float* gradient;
     bool accumulate;
   };
-  Entry entries[SumPartials::kMaxEntries];
   int size;
+  int first_block[SumPartials::kMaxEntries];
+  Entry entries[SumPartials::kMaxEntries];
 };
 
 __global__ void __launch_bounds__(kThreads) sum_partials(const __grid_constant__ Table table) {
+  using Reduce = cub::BlockReduce<Floats<kColumns>, kThreads>;
+  __shared__ Reduce::TempStorage storage;
   int index = table.size - 1;
-  while (table.entries[index].first_block > blockIdx.x) --index;
-  const Table::Entry& entry = table.entries[index];
+  while (table.first_block[index] > blockIdx.x) --index;
+  const Table::Entry entry = table.entries[index];
+  const int column = (blockIdx.x - table.first_block[index]) * kColumns;
   await_inputs();
-  const int first = (blockIdx.x - entry.first_block) * kColumns;
-  const int mine = first + threadIdx.x * 4;
-  Floats<4> sum{};
-  if (mine < entry.gradient.cols) {
-#pragma unroll 8
-    for (int row = threadIdx.y; row < entry.partials.rows; row += blockDim.y)
-      sum += load<4>(entry.partials[row] + mine);
+  constexpr int kAtOnce = 4;
+  Floats<kColumns> sum{};
+  for (int first = threadIdx.x; first < entry.partials.rows; first += kAtOnce * kThreads) {
+    Floats<kColumns> rows[kAtOnce] = {};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * kThreads < entry.partials.rows) rows[i] = load(entry.partials[first + i * kThreads] + column);
+    }
+#pragma unroll
+    for (const auto& row : rows) sum += row;
   }
-  sum_columns<kThreads>(sum, [&](int column, float total) {
-    if (first + column >= entry.gradient.cols) return;
-    float& out = entry.gradient[0][first + column];
-    out = entry.accumulate ? out + total : total;
-  });
+  sum = Reduce(storage).Reduce(sum, [](const auto& a, const auto& b) { return a + b; });
+  float* out = entry.gradient + column;
+  if (threadIdx.x == 0) store(out, entry.accumulate ? sum + load(out) : sum);
 }
 
 }  // namespace
@@ -61,10 +65,11 @@ void SumPartials::launch(CudaContext& context) const {
   Table table{};
   int blocks = 0;
   for (const Entry& entry : entries) {
-    table.entries[table.size++] = {entry.partials, entry.gradient, blocks, entry.accumulate};
+    table.first_block[table.size] = blocks;
+    table.entries[table.size++] = {entry.partials, View<float>(entry.gradient).data, entry.accumulate};
     blocks += ceil_div(entry.gradient.cols, kColumns);
   }
-  launch_kernel(context, sum_partials, {blocks, {kColumns / 4, kThreads * 4 / kColumns}}, table);
+  launch_kernel(context, sum_partials, {blocks, kThreads}, table);
 }
 
 }  // namespace rondo::ops

@@ -20,10 +20,11 @@ struct SumRows {
 /// all of it written, whose rows add up to the gradient. One launch then sums the partials of a whole step.
 struct SumPartials {
   static constexpr int kMaxEntries = 32;
+  static constexpr int kColumns = 8;
 
   struct Entry {
     Tensor partials;  ///< empty for a gradient of zero
-    Tensor gradient;  ///< one row, a multiple of 4 long
+    Tensor gradient;  ///< one row, a multiple of kColumns long
     bool accumulate = false;
   };
   std::vector<Entry> entries;

@@ -12,25 +12,22 @@ using hopper::WarpResult;
 
 constexpr int kThreads = 256;
 
-/// A gate that can be divided by. The nudge is lost in the rounding of any gate that matters.
-__device__ Floats8 nonzero(const Packed8& gate) {
-  const Floats8 x = unpack(gate);
-  return generate<8>([&](int i) { return x[i] + copysignf(0x1p-40F, x[i]); });
-}
+/// Half the gate, nudged by a number that is no bf16, so that it is never zero and can be divided by.
+__device__ Floats8 half_gate(const Packed8& gate) { return unpack(gate) * 0.5F + 0x1.01p-40F; }
 
 struct Forward {
+  static constexpr int kWarpgroups = 2;
+
   View<Bf16> hidden, out;
 
   __device__ void apply(int row, int col, const Packed8& gate, const Packed8& up) const {
-    const Floats8 x = nonzero(gate);
-    store(out[row] + col, x * sigmoid(x) * unpack(up));
+    const Floats8 h = half_gate(gate);
+    store(out[row] + col, (h + h * rough_tanh(h)) * unpack(up));
   }
 
   __device__ void elementwise(int row, int col) const {
     apply(row, col, load_packed(hidden[row] + col), load_packed(hidden[row] + out.cols + col));
   }
-
-  __device__ void prefetch(int /*first_row*/, int /*first_col*/) const {}
 
   /// A tile is 64 columns of `gate`, and the same 64 of `up`.
   __device__ void finish(int first_row, int first_col, WarpResult& result) const {
@@ -39,9 +36,9 @@ struct Forward {
 #pragma unroll
     for (int i = 0; i < WarpResult::kRows; i += 4) {
       const int own = i + lane_index() / 8;
-      const int row = WarpResult::row_of(first_row, own);
-      const Packed8 gate = load_packed(result.piece(own, piece));
-      const Packed8 up = load_packed(result.piece(own, piece + 8));
+      const int row = hopper::row_of(first_row, own);
+      const Packed8 gate = load_packed(result.piece(own, piece * 8));
+      const Packed8 up = load_packed(result.piece(own, piece * 8 + hopper::kBox));
       if (row >= out.rows || col >= out.cols) continue;
       store(hidden[row] + col, gate);
       apply(row, col, gate, up);
@@ -50,27 +47,22 @@ struct Forward {
 };
 
 struct Backward {
+  static constexpr int kWarpgroups = 3;
+
   View<Bf16> hidden;
   View<const Bf16> out;
 
   __device__ void apply(int row, int col, const Packed8& gate, const Packed8& product, const Packed8& d_out) const {
-    const Floats8 x = nonzero(gate);
-    const Floats8 open = sigmoid(x);
-    store(hidden[row] + col, unpack(d_out) * (unpack(product) * (reciprocal(x) + (1.0F - open))));
-    store(hidden[row] + out.cols + col, unpack(d_out) * x * open);
+    const Floats8 h = half_gate(gate);
+    const Floats8 t = rough_tanh(h);
+    const Floats8 log_slope = reciprocal(h) * 0.5F + (0.5F - 0.5F * t);  // silu' / silu = 1 / gate + 1 - sigmoid
+    store(hidden[row] + col, unpack(d_out) * (unpack(product) * log_slope));
+    store(hidden[row] + out.cols + col, unpack(d_out) * (h + h * t));
   }
 
   __device__ void elementwise(int row, int col) const {
     apply(row, col, load_packed(hidden[row] + col), load_packed(out[row] + col),
           load_packed(hidden[row] + out.cols + col));
-  }
-
-  __device__ void prefetch(int first_row, int first_col) const {
-    const int row = WarpResult::row_of(first_row, lane_index());
-    if (row >= out.rows) return;
-    for (int col = first_col; col < min(first_col + hopper::kTileSide, out.cols); col += hopper::kBox) {
-      asm volatile("prefetch.global.L2 [%0]; prefetch.global.L2 [%1];" ::"l"(hidden[row] + col), "l"(out[row] + col));
-    }
   }
 
   __device__ void finish(int first_row, int first_col, WarpResult& result) const {
@@ -79,7 +71,7 @@ struct Backward {
     const int col = first_col + piece * 8;
     for (int half = 0; half < 2; ++half) {
       const int own = half * kTile + lane_index() / 16;
-      const int row = WarpResult::row_of(first_row, own);
+      const int row = hopper::row_of(first_row, own);
       const auto inside = [&](int i) { return row + 2 * i < out.rows && col < out.cols; };
       Packed8 gate[kAtOnce], product[kAtOnce];
 #pragma unroll
@@ -89,7 +81,7 @@ struct Backward {
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (inside(i)) apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece)));
+        if (inside(i)) apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece * 8)));
       }
     }
   }

@@ -33,7 +33,7 @@ struct RandomProgram {
   }
 
   /// Runs the ops in a random order that respects `edges`.
-  std::vector<float> run(const MemoryPlan& plan, std::vector<std::vector<std::size_t>> edges, Random random) const {
+  std::vector<float> run(const MemoryPlan& plan, Edges edges, Random random) const {
     const auto executor = Executor::create(choose_device("cpu"), plan);
     poison(*executor, plan);
     executor->write(source,
@@ -106,7 +106,7 @@ TEST(Plan, IndependentBranchesOfTheModelRunSideBySide) {
 
 TEST(Plan, AllDepthsShareOneArena) {
   const auto bytes = [](const Json& depths) {
-    return Workload(make_settings({Json{{"depths", depths}}}).workload(), Backend::cuda).plan().device_bytes();
+    return Workload(make_settings({Json{{"depths", depths}}}).workload(), Backend::cuda).plan().transient_bytes;
   };
   EXPECT_EQ(bytes("all"), bytes(4));
 }
