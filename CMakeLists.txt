@@ -4,7 +4,7 @@ project(rondo VERSION 0.1.0 LANGUAGES CXX)
 set(RONDO_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO (when there is a toolkit)")
 set(RONDO_CUDA_ARCHITECTURES "80;90a-real;120-real" CACHE STRING "The GPUs to compile for")
 option(RONDO_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(RONDO_WERROR "Treat warnings as errors" OFF)
+
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

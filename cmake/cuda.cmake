@@ -17,6 +17,7 @@ if(CUDAToolkit_FOUND AND RONDO_CUDA)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   set(RONDO_CUDA_FLAGS --expt-relaxed-constexpr -lineinfo)
   foreach(entry IN LISTS RONDO_CUDA_ARCHITECTURES)
+    string(REGEX REPLACE "^90(-real)?$" "90a-real" entry ${entry})  # a Hopper is always given its own kernels
     string(REPLACE "-real" "" arch ${entry})
     list(APPEND RONDO_CUDA_FLAGS -gencode=arch=compute_${arch},code=sm_${arch})
     if(entry STREQUAL arch)  # PTX as well, for GPUs that are not in the list

@@ -5,10 +5,6 @@ target_compile_definitions(rondo_options INTERFACE RONDO_WITH_CUDA=$<BOOL:${ROND
 target_compile_options(rondo_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-fno-math-errno>"
   "$<$<COMPILE_LANGUAGE:CUDA>:${RONDO_CUDA_FLAGS}>")
-if(RONDO_WERROR)
-  target_compile_options(rondo_options INTERFACE
-    $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
-endif()
 target_link_libraries(rondo_options INTERFACE fmt::fmt)
 
 # rondo_library(NAME SOURCES ... [CUDA_SOURCES ...] [USES ...]): one source folder as one target.

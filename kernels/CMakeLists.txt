@@ -1,15 +1,15 @@
 rondo_library(rondo_kernels
   SOURCES
     tensor.cpp footprint.cpp cpu/math.cpp
-    attention/attention.cpp cross_entropy/cross_entropy.cpp embedding/embedding.cpp gemm/gemm.cpp gemm_chain/gemm_chain.cpp kda/kda.cpp
-    optimizer/optimizer.cpp readout_norm/readout_norm.cpp ring/ring.cpp rms_norm/rms_norm.cpp sums/sums.cpp
+    attention/attention.cpp embedding/embedding.cpp gemm/gemm.cpp gemm_chain/gemm_chain.cpp kda/kda.cpp
+    optimizer/optimizer.cpp readout/readout.cpp ring/ring.cpp rms_norm/rms_norm.cpp sums/sums.cpp
     swiglu/swiglu.cpp
   CUDA_SOURCES
     cuda/context.cu cuda/hopper.cu
-    attention/forward.cu attention/backward.cu cross_entropy/cross_entropy.cu embedding/embedding.cu gemm/blas.cpp
+    attention/forward.cu attention/backward.cu embedding/embedding.cu gemm/blas.cpp
     gemm_chain/gemm_chain.cu
     kda/prepare.cu kda/scan.cu kda/chunk_gradients.cu kda/conv_backward.cu optimizer/optimizer.cu
-    readout_norm/readout_norm.cu ring/ring.cu rms_norm/rms_norm.cu sums/sums.cu swiglu/swiglu.cu
+    readout/readout.cu ring/ring.cu rms_norm/rms_norm.cu sums/sums.cu swiglu/swiglu.cu
   USES OpenMP::OpenMP_CXX PkgConfig::OpenBLAS)
 if(RONDO_WITH_CUDA)
   target_link_libraries(rondo_kernels PUBLIC CUDA::cublasLt)

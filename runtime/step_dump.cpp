@@ -29,10 +29,8 @@ StepDump dump_step(const Start& start, const Corpus& corpus, const Device& devic
   keep("grads.", &Parameter::gradient);
   keep("updated.", &Parameter::value);
   dump.tensors["loss"] = {{}, {static_cast<float>(engine.workload().step_result(depth, outcome.values).objective)}};
-  StepDump::Values& logits =
-      dump.tensors["logits"] = {{settings.rows_per_step(), settings.seq_len, settings.model.vocab}};
-  for (const Tensor& part : job.logits)
-    std::ranges::copy(engine.executor().read(part), std::back_inserter(logits.values));
+  dump.tensors["logits"] = {{settings.rows_per_step(), settings.seq_len, settings.model.vocab},
+                            engine.executor().read(job.logits)};
   return dump;
 }
 

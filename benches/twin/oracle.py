@@ -58,7 +58,9 @@ class Oracle:
 
     def rondo(self, *arguments: str | Path, threads: int = 1) -> None:
         command = [self.program, *arguments, "--device", self.device]
-        done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, capture_output=True, text=True
+        )
         if done.returncode:
             raise RuntimeError(f"{' '.join(map(str, command))}: {done.stderr.strip()}")
 

@@ -1,7 +1,6 @@
 #include "graphs/models/layers.hpp"
 
 #include "kernels/attention/attention.hpp"
-#include "kernels/cross_entropy/cross_entropy.hpp"
 #include "kernels/embedding/embedding.hpp"
 #include "kernels/rms_norm/rms_norm.hpp"
 #include "kernels/swiglu/swiglu.hpp"
@@ -162,29 +161,33 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
   });
 }
 
-Tensor readout_norm(Pass& pass, const Tensor& outputs, ops::Readouts readouts, const Parameter& gain) {
-  const int tokens = outputs.rows / readouts.depth;
-  Tensor normalized = pass.program.activation("final_norm", readouts.count() * tokens, outputs.cols);
-  pass.program.add("final_norm", ops::ReadoutNorm{readouts, outputs, gain.value, normalized});
-  pass.on_backward([=, &pass] {
-    pass.program.add(
-        "final_norm.backward",
-        ops::ReadoutNormBackward{readouts, outputs, gain.value, pass.gradient(normalized),
-                                 sole_contribution(pass, outputs), pass.partials(gain, ops::norm_partials(tokens))});
+Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
+               const Objective& objective) {
+  const auto like_head = [&](const char* name, DType dtype) {
+    Tensor tensor = make_tensor(name, dtype, head.value.padded_rows, head.value.cols);
+    tensor.rows = head.value.rows;
+    return tensor;
+  };
+  const Tensor folded = like_head("head.folded", outputs.dtype);
+  const ops::Readout op{.readouts = objective.readouts,
+                        .outputs = outputs,
+                        .products = pass.program.activation("head", outputs.rows, head.value.rows),
+                        .targets = objective.targets,
+                        .losses = make_tensor("losses", DType::f32, objective.readouts.count(), objective.targets.cols),
+                        .logits = objective.logits,
+                        .d_outputs = pass.training() ? sole_contribution(pass, outputs) : Tensor{},
+                        .weights = objective.weights};
+  pass.program.add("head.fold", ops::FoldGain{head.value, gain.value, folded});
+  pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded), op.products});
+  pass.program.add("readout", op);
+  pass.on_backward([=, &pass, d_folded = like_head("d_head.folded", DType::f32)] {
+    const auto [d_head, accumulate] = pass.contribute(head);
+    pass.program.add("head.d_input", ops::Gemm{op.products, folded, op.d_outputs, op.d_outputs});
+    pass.program.add("head.d_weight", ops::Gemm{ops::transpose(op.products), outputs, d_folded});
+    pass.program.add("head.unfold", ops::FoldGainBackward{head.value, gain.value, d_folded, d_head, accumulate,
+                                                          pass.partials(gain, ops::norm_partials(head.value.rows))});
   });
-  return normalized;
-}
-
-Tensor cross_entropy(Pass& pass, const Tensor& logits, const Tensor& targets, const std::vector<float>& weights,
-                     bool keep_logits) {
-  Tensor losses = make_tensor("losses", DType::f32, logits.rows / targets.cols, targets.cols);
-  Tensor d_logits;
-  if (pass.training()) {
-    d_logits = keep_logits ? pass.program.activation("d_logits", logits.rows, logits.cols) : logits;
-    pass.set_gradient(logits, d_logits);
-  }
-  pass.program.add("cross_entropy", ops::CrossEntropy{logits, targets, losses, d_logits, weights});
-  return losses;
+  return op.losses;
 }
 
 }  // namespace rondo::layers

@@ -4,7 +4,7 @@
 
 #include "graphs/models/pass.hpp"
 #include "kernels/kda/kda.hpp"
-#include "kernels/readout_norm/readout_norm.hpp"
+#include "kernels/readout/readout.hpp"
 
 namespace rondo::layers {
 
@@ -44,11 +44,16 @@ struct AttentionParameters {
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
                const Tensor& out);
 
-Tensor readout_norm(Pass& pass, const Tensor& outputs, ops::Readouts readouts, const Parameter& gain);
+struct Objective {
+  ops::Readouts readouts;
+  Tensor targets;
+  std::vector<float> weights;  ///< in training: what each loss of each readout counts
+  Tensor logits;               ///< optional: gets those of the mean of all iterations
+};
 
-/// Returns the nats of each readout (down) and token (across). A training pass descends their sum, each readout's
-/// times its entry in `weights`, and the logits do not survive it unless `keep_logits`.
-Tensor cross_entropy(Pass& pass, const Tensor& logits, const Tensor& targets, const std::vector<float>& weights,
-                     bool keep_logits = false);
+/// The cross-entropy of head * RMSNorm(readout), in nats, for each readout (down) and token (across) of `outputs`,
+/// which has a slice per iteration. A training pass's gradients start here.
+Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
+               const Objective& objective);
 
 }  // namespace rondo::layers

@@ -91,8 +91,8 @@ std::vector<ParameterSpec> looped_parameters(const LoopedConfig& c) {
   };
 }
 
-Tensor looped_logits(Pass& pass, const LoopedConfig& config, const Parameters& p, const LoopedInput& input) {
-  const int depth = input.readouts.depth;
+Tensor looped_losses(Pass& pass, const LoopedConfig& config, const Parameters& p, const LoopedInput& input) {
+  const int depth = input.objective.readouts.depth;
   // Stacked by iteration, so that all readouts are one product.
   const Tensor states = pass.program.activation("states", depth * input.tokens.cols, config.d_model);
   Tensor h = layers::embed(pass, input.tokens, p["embed"]);
@@ -103,7 +103,7 @@ Tensor looped_logits(Pass& pass, const LoopedConfig& config, const Parameters& p
   for (int n = depth; n < config.max_depth; ++n) pass.leave_unused(p["iter_embed"].row(n));
 
   const Tensor outputs = layers::linear(pass, "out_proj", states, p["out_proj"]);
-  return layers::linear(pass, "head", layers::readout_norm(pass, outputs, input.readouts, p["final_norm"]), p["head"]);
+  return layers::readout(pass, outputs, p["final_norm"], p["head"], input.objective);
 }
 
 std::vector<double> objective_weights(const LoopedConfig& config, int depth) {

@@ -24,12 +24,12 @@ std::vector<ParameterSpec> looped_parameters(const LoopedConfig& config);
 struct LoopedInput {
   Tensor tokens;
   int seq_len = 0;
-  ops::Readouts readouts;
   int last_embedding = 0;  ///< iterations past this one reuse its `iter_embed`
+  layers::Objective objective;
 };
 
-/// Returns the logits of every readout, stacked.
-Tensor looped_logits(Pass& pass, const LoopedConfig& config, const Parameters& parameters, const LoopedInput& input);
+/// Returns the nats of each readout (down) and token (across).
+Tensor looped_losses(Pass& pass, const LoopedConfig& config, const Parameters& parameters, const LoopedInput& input);
 
 /// The readouts that a training step scores: each iteration alone, and the mean of all.
 inline ops::Readouts training_readouts(int depth) { return {depth, std::max(depth, 2)}; }

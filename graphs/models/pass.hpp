@@ -36,7 +36,7 @@ class Pass {
 
   /// The gradient of an activation lies at the same place in a twin of its buffer, so parts of a tensor need no copies.
   Contribution contribute(const Tensor& activation);
-  /// For an op that turns an activation into its gradient in place.
+  /// For a gradient that comes from outside the pass.
   void set_gradient(const Tensor& activation, const Tensor& gradient);
   /// Once every share has been contributed.
   [[nodiscard]] Tensor gradient(const Tensor& activation) const;

@@ -63,21 +63,20 @@ Job Workload::make_step(int depth) {
   for (const double weight : objective_weights(spec_.model, depth))
     weights.push_back(static_cast<float>(weight / input.tokens.cols));
 
+  if (spec_.keep_logits)
+    job.logits = make_tensor("logits", DType::f32, input.tokens.cols, spec_.model.vocab, Residence::persistent);
+
   for (int micro = 0; micro < spec_.accumulate; ++micro) {
     Pass pass(job.program, constants_,
               {.accumulate = micro > 0, .stack_weight_gradients = spec_.stack_weight_gradients});
-    const Tensor logits =
-        looped_logits(pass, spec_.model, parameters_,
-                      {input.tokens.col_range(micro * tokens, tokens), spec_.seq_len, readouts, depth});
-    const Tensor nats = layers::cross_entropy(pass, logits, input.targets.col_range(micro * tokens, tokens), weights,
-                                              spec_.keep_logits);
+    const layers::Objective objective{readouts, input.targets.col_range(micro * tokens, tokens), weights,
+                                      job.logits ? job.logits.slice(micro, spec_.accumulate) : Tensor{}};
+    const Tensor nats =
+        looped_losses(pass, spec_.model, parameters_,
+                      {input.tokens.col_range(micro * tokens, tokens), spec_.seq_len, depth, objective});
     job.program.add("loss", ops::SumRows{nats, losses.col_range(micro * readouts.count(), readouts.count()),
                                          1 / static_cast<float>(input.tokens.cols)});
     pass.backward();
-    if (spec_.keep_logits) {
-      logits.buffer->residence = Residence::persistent;
-      job.logits.push_back(logits.slice(readouts.index_of_mean(depth), readouts.count()));
-    }
   }
   optimizer_.append(job.program, constants_, {losses, input.rate, results.col_range(0, ops::kVerdictSize)});
   end(job, results);
@@ -102,9 +101,9 @@ Job Workload::make_scoring() {
   Job job{Program("scoring", backend_)};
   const ops::Receive input = begin(job, spec_.batch);
   Pass pass(job.program, constants_, {.training = false});
-  const Tensor logits = looped_logits(pass, spec_.model, parameters_,
-                                      {input.tokens, spec_.seq_len, scoring_readouts(), spec_.deepest_trained});
-  const Tensor nats = layers::cross_entropy(pass, logits, input.targets, {});
+  const Tensor nats =
+      looped_losses(pass, spec_.model, parameters_,
+                    {input.tokens, spec_.seq_len, spec_.deepest_trained, {scoring_readouts(), input.targets}});
   const Tensor results = make_tensor("results", DType::f32, 1, nats.rows * spec_.batch);
   job.program.add("loss", ops::SumRows{nats.reshaped(results.cols, spec_.seq_len), results});
   end(job, results);

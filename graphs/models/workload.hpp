@@ -29,7 +29,7 @@ struct Job {
   Program program;
   int input_ids = 0;
   int results = 0;
-  std::vector<Tensor> logits;  ///< with `keep_logits`: of the mean of all iterations, per micro-batch
+  Tensor logits;  ///< with `keep_logits`: of the mean of all iterations
 };
 
 /// Means over a step's tokens, in nats.

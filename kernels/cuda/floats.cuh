@@ -158,11 +158,15 @@ __device__ Floats<N> load(const float* from) {
   return x;
 }
 
-__device__ inline Floats8 unpack_halves(const uint4& words) {
-  return generate<8>([&](int i) { return __half2float(reinterpret_cast<const Half*>(&words)[i]); });
+template <int N>
+__device__ Floats<N> unpack_halves(const Words<N>& words) {
+  return generate<N>([&](int i) { return __half2float(reinterpret_cast<const Half*>(&words)[i]); });
 }
 
-__device__ inline Floats8 load(const Half* from) { return unpack_halves(uint4(*reinterpret_cast<const uint4*>(from))); }
+template <int N>
+__device__ Floats<N> load(const Half* from) {
+  return unpack_halves<N>(Words<N>(*reinterpret_cast<const Words<N>*>(from)));
+}
 
 __device__ inline void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
@@ -184,11 +188,12 @@ __device__ void store(float* to, const Floats<N>& x) {
   for (int i = 0; i < N; i += 4) *reinterpret_cast<float4*>(to + i) = {x[i], x[i + 1], x[i + 2], x[i + 3]};
 }
 
-__device__ inline void store(Half* to, const Floats8& x) {
-  uint4 words;
+template <int N>
+__device__ void store(Half* to, const Floats<N>& x) {
+  Words<N> words;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) reinterpret_cast<__half2*>(&words)[i] = __floats2half2_rn(x[2 * i], x[2 * i + 1]);
-  *reinterpret_cast<uint4*>(to) = words;
+  for (int i = 0; i < N / 2; ++i) reinterpret_cast<__half2*>(&words)[i] = __floats2half2_rn(x[2 * i], x[2 * i + 1]);
+  *reinterpret_cast<Words<N>*>(to) = words;
 }
 
 }  // namespace rondo

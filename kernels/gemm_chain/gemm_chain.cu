@@ -201,7 +201,7 @@ __device__ void perform(Shared& shared, const Task& task, int count) {
     }
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      if (inside(i)) store(task.out[row + 2 * i] + col, sums[i] * task.alpha + unpack_halves(addend[i]) * task.beta);
+      if (inside(i)) store(task.out[row + 2 * i] + col, sums[i] * task.alpha + unpack_halves<8>(addend[i]) * task.beta);
     }
   } else {
 #pragma unroll

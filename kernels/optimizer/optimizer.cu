@@ -1,4 +1,4 @@
-// A block per row of the flat tensors, and eight values per thread.
+// A block per row of the flat tensors, and four values per thread, so that a warp stores whole sectors.
 #include <cub/block/block_reduce.cuh>
 
 #include "kernels/cuda/floats.cuh"
@@ -7,13 +7,14 @@
 namespace rondo::ops {
 namespace {
 
-constexpr int kThreads = kFlatWidth / 8;
+constexpr int kThreads = kFlatWidth / 4;
 
+using Values = Floats<4>;
 using Products = Floats<3>;  // gradient with itself, with the momentum, and the momentum with itself
 
 template <class T>
 __device__ T* mine(View<T> flat) {
-  return flat[blockIdx.x] + threadIdx.x * 8;
+  return flat[blockIdx.x] + threadIdx.x * 4;
 }
 
 /// In thread 0.
@@ -25,14 +26,14 @@ __device__ Products sum_block(const Products& products) {
   return sum;
 }
 
-__device__ Floats8 toward(const Floats8& from, const Floats8& to, double kept) {
+__device__ Values toward(const Values& from, const Values& to, double kept) {
   return from + static_cast<float>(1 - kept) * (to - from);
 }
 
 __global__ void row_products(View<const float> gradients, View<const float> momentum, View<float> sums) {
   await_inputs();
-  const Floats8 g = load(mine(gradients));
-  const Floats8 m = blockIdx.x < momentum.rows ? load(mine(momentum)) : Floats8{};
+  const Values g = load<4>(mine(gradients));
+  const Values m = blockIdx.x < momentum.rows ? load<4>(mine(momentum)) : Values{};
   const Products sum = sum_block({dot(g, g), dot(g, m), dot(m, m)});
   if (threadIdx.x != 0) return;
   for (int i = 0; i < 3; ++i) sums[i][blockIdx.x] = sum[i];
@@ -78,8 +79,8 @@ struct UpdateViews {
 
   [[nodiscard]] __device__ bool skipped() const { return verdict[0][kSkipped] != 0; }
 
-  __device__ void move(const Floats8& step) const {
-    Floats8 w = load(mine(weights));
+  __device__ void move(const Values& step) const {
+    Values w = load<4>(mine(weights));
     w -= rate[0][0] * (step + weight_decay * w);
     store(mine(weights), w);
     store(mine(rounded), w);
@@ -96,10 +97,10 @@ __global__ void adamw(OptimizerConstants constants, View<const float> gradients,
   await_inputs();
   if (update.skipped()) return;
   const float* verdict = update.verdict[0];
-  const Floats8 g = load(mine(gradients)) * verdict[kClip];
-  const Floats8 m = toward(load(mine(first)), g, constants.beta1);
-  const Floats8 v = toward(load(mine(second)), g * g, constants.beta2);
-  update.move(generate<8>([&](int i) {
+  const Values g = load<4>(mine(gradients)) * verdict[kClip];
+  const Values m = toward(load<4>(mine(first)), g, constants.beta1);
+  const Values v = toward(load<4>(mine(second)), g * g, constants.beta2);
+  update.move(generate<4>([&](int i) {
     const float spread = sqrtf(v[i] * verdict[kSecondCorrection]) + static_cast<float>(constants.epsilon);
     return m[i] * verdict[kFirstCorrection] / spread;
   }));
@@ -110,16 +111,16 @@ __global__ void adamw(OptimizerConstants constants, View<const float> gradients,
 __global__ void muon_direction(OptimizerConstants constants, View<const float> verdict, View<const float> scales,
                                View<const float> gradients, View<float> momentum, View<Half> direction) {
   await_inputs();
-  const Floats8 g = load(mine(gradients)) * verdict[0][kClip];
-  const Floats8 m = toward(load(mine(momentum)), g, constants.momentum);
+  const Values g = load<4>(mine(gradients)) * verdict[0][kClip];
+  const Values m = toward(load<4>(mine(momentum)), g, constants.momentum);
   const bool skipped = verdict[0][kSkipped] != 0;
-  store(mine(direction), skipped ? Floats8{} : toward(m, g, constants.momentum) * scales[0][blockIdx.x]);
+  store(mine(direction), skipped ? Values{} : toward(m, g, constants.momentum) * scales[0][blockIdx.x]);
   if (!skipped) store(mine(momentum), m);
 }
 
 __global__ void muon_update(View<const Half> direction, UpdateViews update) {
   await_inputs();
-  if (!update.skipped()) update.move(load(mine(direction)));
+  if (!update.skipped()) update.move(load<4>(mine(direction)));
 }
 
 }  // namespace

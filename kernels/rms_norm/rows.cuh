@@ -43,18 +43,17 @@ class RowPiece {
     return column() < vector.cols ? load(vector[0] + column()) : Floats8{};
   }
 
-  /// `below` moves to a later slice of a stacked matrix.
   template <class T>
-  __device__ Packed8 read(View<T> matrix, int below = 0) const {
-    return load_packed_if(inside_ && matrix, matrix[row_ + below] + column());
+  __device__ Packed8 read(View<T> matrix) const {
+    return load_packed_if(inside_ && matrix, matrix[row_] + column());
   }
 
-  __device__ void prefetch(View<const Bf16> matrix, int below = 0) const {
-    if (inside_ && matrix && threadIdx.x % 8 == 0) rondo::prefetch(matrix[row_ + below] + column());
+  __device__ void prefetch(View<const Bf16> matrix) const {
+    if (inside_ && matrix && threadIdx.x % 8 == 0) rondo::prefetch(matrix[row_] + column());
   }
 
-  __device__ void write(View<Bf16> matrix, const Packed8& x, int below = 0) const {
-    if (inside_) store(matrix[row_ + below] + column(), x);
+  __device__ void write(View<Bf16> matrix, const Packed8& x) const {
+    if (inside_) store(matrix[row_] + column(), x);
   }
 
  private:

@@ -59,7 +59,7 @@ TEST_P(Model, ChangingAByteChangesNoBitOfAnEarlierLogit) {
         random_rows(9)(ids);
         ids[position] ^= 0x55;
       });
-      return bits_of(engine->executor().read(job.logits[0]));
+      return bits_of(engine->executor().read(job.logits));
     };
     const auto original = logits_changing(kLength);  // only a target
     for (const int position : {0, 1, 3, 7, 15, 16, 17, 40, 63, 64, 82}) {

@@ -100,27 +100,24 @@ OpCase attention(HeadShape s, int kv_heads) {
           }};
 }
 
-OpCase readout_norm(int tokens, int width, ops::Readouts readouts) {
-  return {fmt::format("readout_norm_{}x{}_depth{}_from{}", tokens, width, readouts.depth, readouts.first_mean),
-          {vector("gain", width)},
+OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts) {
+  return {fmt::format("readout_{}x{}x{}_depth{}_from{}", tokens, width, vocab, readouts.depth, readouts.first_mean),
+          {vector("gain", width, normal(1, 2)), matrix("head", vocab, width)},
           [=](Rig& r) {
-            r.output("y", layers::readout_norm(r.pass, r.input("x", readouts.depth * tokens, width), readouts,
-                                               r.parameters["gain"]));
-          }};
-}
-
-OpCase cross_entropy(int tokens, int vocab) {
-  return {fmt::format("cross_entropy_{}x{}", tokens, vocab), {}, [=](Rig& r) {
-            const std::vector<float> weights{0.25F, 0.5F, 2};
-            const Tensor targets = r.given("targets", DType::i32, 1, tokens, [=](Index i, float draw) {
-              return i % 7 == 3 ? static_cast<float>(vocab - 1) : ids(-1, vocab)(i, draw);
+            layers::Objective objective{.readouts = readouts,
+                                        .logits = make_tensor("logits", DType::f32, tokens, vocab)};
+            objective.targets = r.given("targets", DType::i32, 1, tokens, [=](Index i, float draw) {
+              return i % 7 == 0 ? static_cast<float>(vocab - 1) : ids(-1, vocab)(i, draw);
             });
-            const Tensor nats =
-                layers::cross_entropy(r.pass, r.input("logits", 3 * tokens, vocab, normal(4)), targets, weights, true);
-            r.objective("nats", nats, [=](Index i, float) { return weights[i / tokens]; });
-            const Tensor sums = make_tensor("sums", DType::f32, 1, 3);
+            for (int i = 0; i < readouts.count(); ++i)
+              objective.weights.push_back(0.25F * static_cast<float>(1 + i % 5));
+            const Tensor x = r.input("x", readouts.depth * tokens, width);
+            const Tensor nats = layers::readout(r.pass, x, r.parameters["gain"], r.parameters["head"], objective);
+            r.objective("nats", nats, [=](Index i, float) { return objective.weights[i / tokens]; });
+            const Tensor sums = make_tensor("sums", DType::f32, 1, nats.rows);
             r.program.add("sum", ops::SumRows{nats, sums, 0.5F});
             r.result("sums", sums);
+            r.result("logits", objective.logits);
           }};
 }
 
@@ -263,17 +260,15 @@ std::vector<OpCase> make_cases() {
       attention({2, 128, 2, 128}, 1),
       attention({3, 203, 4, 32}, 4),
       attention({1, 1000, 4, 64}, 1),
-      readout_norm(1, 8, {1, 2}),
-      readout_norm(77, 136, {4, 4}),
-      readout_norm(2100, 512, {3, 2}),
-      readout_norm(5, 1032, {16, 2}),
-      cross_entropy(5, 256),
-      cross_entropy(333, 259),
-      cross_entropy(9, 50257),
+      readout(1, 8, 256, {1, 2}),
+      readout(77, 136, 259, {4, 4}),
+      readout(500, 512, 256, {3, 2}),
+      readout(5, 1032, 256, {16, 2}),
+      readout(9, 64, 50257, {2, 2}),
       newton_schulz(40, 5),
       newton_schulz(136, 3),
       newton_schulz(320, 5),
-      newton_schulz(64, 7),
+      newton_schulz(64, 12),
       optimizer("clipped", 1, 1),
       optimizer("unclipped", 1, 1e-3F),
       optimizer("skipped", NAN, 1),

@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# Every check and benchmark that needs a GPU, in one go. Appends to history.tsv.
+#
+#     tools/gpu_check.sh TRAIN HELD_OUT [PART...]
+#
+# TRAIN and HELD_OUT are the books of docs/performance.md, which the quality limits are for. The parts are tests,
+# sanitize, oracle, quality, bench and shapes; all by default. The oracle needs a Python with torch and safetensors.
+# RONDO_BIN names a folder of programs that are already built, and RONDO_HISTORY another history file.
+set -euo pipefail
+if (($# < 2)); then
+  echo "usage: tools/gpu_check.sh TRAIN HELD_OUT [tests|sanitize|oracle|quality|bench|shapes ...]" >&2
+  exit 2
+fi
+root=$(cd "$(dirname "$0")/.." && pwd)
+train=$1 held_out=$2
+shift 2
+[[ -v RONDO_BIN ]] || "$root/tools/setup.sh"
+bin=${RONDO_BIN:-$root/build/bin}
+history=${RONDO_HISTORY:-$root/history.tsv}
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Runs rondo_tests in as many processes as its first argument says. The rest is the command.
+sharded() {
+  local count=$1 failed=0 pids=() shard
+  shift
+  for ((shard = 0; shard < count; shard++)); do
+    GTEST_TOTAL_SHARDS=$count GTEST_SHARD_INDEX=$shard OMP_NUM_THREADS=1 "$@" --gtest_brief=1 >"$scratch/shard$shard" 2>&1 &
+    pids+=($!)
+  done
+  for shard in "${!pids[@]}"; do
+    wait "${pids[shard]}" || failed=1
+    cat "$scratch/shard$shard"
+  done
+  return $failed
+}
+
+tests() { sharded 8 "$bin/rondo_tests"; }
+
+sanitize() {
+  # Every kernel on ragged shapes, and whole steps. The largest cases would take racecheck minutes each.
+  local cases='Ops.*Gpu*:Model.ARateOfZero*gpu*:Model.Scoring*gpu*-*x1000x*:*_2600x*:*_3300x*:*_4100x*:*_500x*:*50257*:*_320_*'
+  for tool in memcheck racecheck; do
+    sharded 8 compute-sanitizer --tool $tool --error-exitcode 1 "$bin/rondo_tests" --gtest_filter="$cases"
+  done
+}
+
+oracle() { "${PYTHON:-python3}" "$root/benches/twin/oracle.py" --rondo "$bin/rondo" --device cuda --data "$train"; }
+
+quality() {
+  local limit arguments run=0
+  while read -r limit arguments; do
+    # shellcheck disable=SC2086
+    time "$bin/rondo" train $arguments --device cuda --data "$train" --eval "$held_out" --out "$scratch/run$((++run))" \
+      --history "$history" --note "quality: $arguments" 2>"$scratch/log" | tee "$scratch/scores"
+    awk -v limit="$limit" '$1 == 4 && $2 ~ /^[0-9.]+$/ { met = $2 <= limit } END { exit !met }' "$scratch/scores" ||
+      { echo "$arguments does not reach $limit bits per byte at depth 4" >&2; return 1; }
+  done <<'END'
+1.66 --preset small --rand-depth --steps 2000
+1.61 --preset small --steps 2000
+2.52 --preset nano --rand-depth --steps 300
+END
+}
+
+timed() { "$bin/rondo" bench --device cuda --data "$train" --history "$history" "$@"; }
+
+bench() {
+  for preset in nano small base; do
+    local steps=200
+    [[ $preset != base ]] || steps=100
+    timed --preset $preset --steps $steps
+    timed --preset $preset --steps $steps --launch stream
+    timed --preset $preset --steps $steps --set kernels=portable --depths 1,4 --note "portable kernels"
+  done
+  "$bin/rondo" profile --device cuda --serial --kernels
+  "$bin/rondo_benches" --benchmark_min_time=0.03
+}
+
+shapes() {
+  local shape
+  while read -r shape; do
+    # shellcheck disable=SC2086
+    timed --depths 4 --steps 30 $shape --note "shape: $shape" | tail -n 1
+  done <<'END'
+--batch 1
+--batch 3
+--batch 17
+--batch 64
+--batch 40 --seq-len 128
+--batch 15 --seq-len 333
+--batch 5 --seq-len 1025
+--batch 1 --seq-len 4096
+--batch 4 --seq-len 4096
+--set d_model=392 --set d_ffn=2120 --set kda_heads=6 --set attn_heads=6
+--set d_model=776 --set d_ffn=4104 --set kda_heads=11 --set attn_heads=12 --set kv_heads=3
+--set head_dim=32 --set kda_heads=16 --set attn_heads=16 --set kv_heads=4
+--set head_dim=128 --set kda_heads=4 --set attn_heads=4 --set kv_heads=1
+END
+}
+
+(($#)) || set -- tests sanitize oracle quality bench shapes
+"$bin/rondo" selftest --device cuda  # fails without a GPU, where the tests would only skip
+for part in "$@"; do
+  case $part in
+    tests | sanitize | oracle | quality | bench | shapes) 
+      echo "== $part"
+      $part
+      ;;
+    *) echo "there is no part called $part" >&2 && exit 2 ;;
+  esac
+done
+echo "passed: $*"
