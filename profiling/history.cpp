@@ -89,7 +89,7 @@ HistoryRow from_cell(std::string cell, const Column& column) {
   if (column.decimals == kText) return inert(cell);
   double number = 0;
   const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
-  if (error != std::errc{} || end != cell.data() + cell.size() || !(number >= 0 && number < 1e18)) {
+  if (error != std::errc{} || end != cell.data() + cell.size() || std::isnan(number) || number < 0 || number >= 1e18) {
     throw std::invalid_argument(fmt::format("{} is \"{}\", not a number like 1234.5", column.name, inert(cell)));
   }
   return column.decimals == 0 ? HistoryRow(std::llround(number)) : HistoryRow(number);

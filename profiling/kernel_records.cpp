@@ -72,6 +72,7 @@ KernelRecorder::KernelRecorder() {
   check(RONDO_CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the library
 KernelRecorder::~KernelRecorder() { RONDO_CUPTI(cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL); }
 
 std::vector<KernelRecord> KernelRecorder::take() {

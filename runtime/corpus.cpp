@@ -81,7 +81,7 @@ void Corpus::append(const Corpus& other, Index offset, Index count) {
 void Corpus::read(Index offset, std::span<int> ids) const {
   auto next = ids.begin();
   for_pieces(offset, std::ssize(ids), [&](Bytes piece) {
-    next = std::transform(piece.begin(), piece.end(), next, [](std::byte byte) { return std::to_integer<int>(byte); });
+    next = std::ranges::transform(piece, next, [](std::byte byte) { return std::to_integer<int>(byte); }).out;
   });
   std::fill(next, ids.end(), -1);
 }

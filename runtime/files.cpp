@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 }
 
 /// A rename would put a file in the place of anything, /dev/null included.
-const fs::path& replaceable(const fs::path& path) {
+fs::path replaceable(const fs::path& path) {
   if (fs::exists(path) && !fs::is_regular_file(path)) {
     throw std::invalid_argument(fmt::format("cannot write {}: it is not a plain file", path.string()));
   }

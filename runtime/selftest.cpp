@@ -16,7 +16,7 @@ double squared_norm(std::span<const float> values) {
 std::vector<float> difference(std::span<const float> a, std::span<const float> b) {
   require(a.size() == b.size(), "compared tensors have the same size");
   std::vector<float> result(a.size());
-  std::transform(a.begin(), a.end(), b.begin(), result.begin(), std::minus{});
+  std::ranges::transform(a, b, result.begin(), std::minus{});
   return result;
 }
 

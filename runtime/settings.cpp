@@ -52,7 +52,7 @@ Rule one_of(const Json& choices) {
   std::vector<std::string> names;
   for (const Json& choice : choices) names.push_back(choice.is_string() ? choice.get<std::string>() : choice.dump());
   return {fmt::format("{}{}", names.size() > 1 ? "one of " : "", fmt::join(names, ", ")),
-          [=](const Json& value) { return std::find(choices.begin(), choices.end(), value) != choices.end(); }};
+          [=](const Json& value) { return std::ranges::count(choices, value) > 0; }};
 }
 
 /// Checkpoints and config.toml hold paths as text, and only UTF-8 comes back from there as it went in.
@@ -64,7 +64,7 @@ Rule path() {
 
 Rule list_of(const Rule& each) {
   return {"a list, each " + each.words,
-          [=](const Json& value) { return value.is_array() && std::all_of(value.begin(), value.end(), each.allows); }};
+          [=](const Json& value) { return value.is_array() && std::ranges::all_of(value, each.allows); }};
 }
 
 template <class Member>
@@ -81,6 +81,7 @@ Key key(const char* name, Member member, int traits, const Rule& rule, const cha
           }};
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
 #define RONDO_AT(member) [](auto& settings) -> auto& { return settings.member; }
 
 std::vector<Key> declare_keys() {
@@ -198,7 +199,7 @@ const Key& find_key(std::string_view name) {
   name = name.substr(0, 80);
   const auto nearest =
       std::ranges::min_element(keys(), {}, [&](const Key& key) { return edit_distance(name, key.name); });
-  throw std::invalid_argument(fmt::format("unknown setting \"{}\"; the nearest is \"{}\"", name, nearest->name));
+  throw std::invalid_argument(fmt::format(R"(unknown setting "{}"; the nearest is "{}")", name, nearest->name));
 }
 
 void Settings::apply(const Json& layer) {

@@ -22,7 +22,10 @@ Stepper::Stepper(Engine& engine, const RowOrder& rows, Finished finished)
     : engine_(engine), rows_(rows), finished_(std::move(finished)), startup_s_(profiling::process_age_s()) {}
 
 void Stepper::submit(const Step& step, bool alone) {
-  if (engine_.full()) collect();
+  // Submitting in bursts finds the caches warm, and lets the thread sleep in between.
+  if (engine_.full()) {
+    while (engine_.in_flight() > ops::Ring::kSlots / 2) collect();
+  }
   {
     // The name says which graph, and so selects all steps of a depth; the outer range selects one step.
     const profiling::Range numbered(fmt::format("step {}", step.number), step.number);

@@ -147,15 +147,13 @@ __device__ void differentiate_keys(const BackwardViews& v) {
 }
 
 template <class Products>
-__global__ void __launch_bounds__(kThreads, Products::kSpan == kBlockTiles ? 4
-                                            : Products::kDim == 128        ? 2
-                                                                           : 3)
+__global__ void __launch_bounds__(kThreads, Products::kResidentBlocks)
     attention_d_queries(const __grid_constant__ BackwardViews v) {
   if constexpr (Products::kCompiled) differentiate_queries<Products>(v);
 }
 
 template <class Products>
-__global__ void __launch_bounds__(kThreads, Products::kSpan == kBlockTiles ? 3 : 2)
+__global__ void __launch_bounds__(kThreads, std::max(Products::kResidentBlocks - 1, 2))
     attention_d_keys(const __grid_constant__ BackwardViews v) {
   if constexpr (Products::kCompiled) differentiate_keys<Products>(v);
 }

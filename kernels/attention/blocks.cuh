@@ -48,6 +48,7 @@ template <int D>
 struct WarpProducts {
   static constexpr int kDim = D;
   static constexpr int kSpan = 2;
+  static constexpr int kResidentBlocks = D == 128 ? 2 : 3;  ///< that registers allow in the backward pass
   static constexpr bool kCompiled = true;
 
   /// The warp's rows of a block.
@@ -92,6 +93,7 @@ struct WarpProducts {
 struct WarpgroupProducts {
   static constexpr int kDim = hopper::kBox;
   static constexpr int kSpan = kBlockTiles;
+  static constexpr int kResidentBlocks = 4;
   static constexpr bool kCompiled = hopper::kCompiled;
 
   /// Left in shared memory. Held in registers across the loop, it is overwritten by the code that CUDA 13.0 generates.
@@ -251,7 +253,8 @@ __device__ void mask(Sums (&scores)[N], int first) {
     const int offset = (warp_index() - first - n) * kTile;
     scores[n] = generate<8>([&](int i) {
       const int below = offset + tile_row(i) - tile_col(i);
-      return (kQueriesDown ? below >= 0 : below <= 0) ? scores[n][i] : -INFINITY;
+      const bool visible = kQueriesDown ? below >= 0 : below <= 0;
+      return visible ? scores[n][i] : -INFINITY;
     });
   }
 }

@@ -4,12 +4,14 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <numbers>
+
 #include "kernels/cuda/launch.cuh"
 
 namespace rondo {
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
-inline constexpr float kLog2E = 1.44269504F;
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 template <int N>
 struct Floats {

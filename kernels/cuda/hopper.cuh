@@ -65,7 +65,7 @@ class Barrier {
         : "memory");
   }
 
-  [[nodiscard]] __device__ unsigned address() const { return shared_address(&state_); }
+  [[nodiscard]] __device__ unsigned address() { return shared_address(&state_); }
 
  private:
   std::uint64_t state_;
@@ -174,7 +174,7 @@ template <class Element, bool kDownA, bool kDownB>
 __device__ void start_product(Sums (&d)[8], BoxFactor<kDownA> a, BoxFactor<kDownB> b, bool add) {
 #pragma unroll
   for (int step = 0; step < kBox / kTile; ++step) {
-    if constexpr (std::is_same_v<Element, Half>) {
+    if constexpr (std::is_same_v<Element, Half>) {  // NOLINT(bugprone-branch-clone): it cannot read assembly
       RONDO_WIDE_PRODUCT("f16.f16");
     } else {
       RONDO_WIDE_PRODUCT("bf16.bf16");

@@ -21,9 +21,11 @@ struct Grid {
 };
 
 /// Every kernel calls this before it touches global memory: it may have been started before its inputs are complete.
+/// From then on the next kernel may be started in turn, to wait at its own call.
 __device__ inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 

@@ -105,7 +105,7 @@ __device__ Tile load_quarters(Place&& place) {
   const unsigned address = shared_address(kQuartersAcrossFirst ? place.quarter_row(second, first, lane_index() % 8)
                                                                : place.quarter_row(first, second, lane_index() % 8));
   Tile t;
-  if constexpr (kTransposeQuarters) {
+  if constexpr (kTransposeQuarters) {  // NOLINT(bugprone-branch-clone): it cannot read assembly
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(t.pairs[0]), "=r"(t.pairs[1]), "=r"(t.pairs[2]), "=r"(t.pairs[3])
                  : "r"(address)

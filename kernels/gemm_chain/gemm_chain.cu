@@ -222,6 +222,7 @@ __global__ void __launch_bounds__((kWarps + 1) * kWarp, 1) gemm_chain(const __gr
       for (int count = 0;;) {
         shared.pipeline.await_full(count);
         const Task task = shared.tasks[count % kStages];
+        __syncwarp();  // one lane will release the stage for all
         if (task.boxes == 0) break;
         perform(shared, task, count);
         count += task.boxes;
@@ -270,9 +271,9 @@ std::size_t launch_some(CudaContext& context, const GemmChain& op, std::span<con
                               g.beta,
                               g.a.transposed,
                               !g.b.transposed};
-    for (std::uint8_t matrix = 0; matrix < g.batch; ++matrix) {
+    for (int matrix = 0; matrix < g.batch; ++matrix) {
       tasks += tiling.tiles() * tiling.slices;
-      chain->items[chain->item_count++] = {tasks, partials, taken, matrix};
+      chain->items[chain->item_count++] = {tasks, partials, taken, static_cast<std::uint8_t>(matrix)};
       partials += tiling.partials();
       touched.push_back(footprint_of(g, matrix));
     }

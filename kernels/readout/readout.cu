@@ -62,6 +62,14 @@ class Warp {
   float share_;
 };
 
+__device__ void write_logits(View<float> logits, int first, const Floats8& z) {
+  const int column = first + threadIdx.x * 8;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (column + i < logits.cols) logits[blockIdx.x][column + i] = z[i];
+  }
+}
+
 __global__ void __launch_bounds__(Readouts::kMost* kWarp) readout(const __grid_constant__ Views v) {
   const Warp warp(v);
   const int token = blockIdx.x;
@@ -93,11 +101,7 @@ __global__ void __launch_bounds__(Readouts::kMost* kWarp) readout(const __grid_c
       top = fmaxf(top, z[i]);
       if (id(first, i) == target) wanted = z[i];
     }
-    if (!keeps) continue;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (id(first, i) < vocab) v.logits[token][id(first, i)] = z[i];
-    }
+    if (keeps) write_logits(v.logits, first, z);
   }
   top = max_lanes<kWarp>(top);
   Floats<3> sums{0, 0, wanted};  // of the odds, of the logits weighted by them, and of the target's logit

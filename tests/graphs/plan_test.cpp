@@ -33,7 +33,7 @@ struct RandomProgram {
   }
 
   /// Runs the ops in a random order that respects `edges`.
-  std::vector<float> run(const MemoryPlan& plan, Edges edges, Random random) const {
+  [[nodiscard]] std::vector<float> run(const MemoryPlan& plan, Edges edges, Random random) const {
     const auto executor = Executor::create(choose_device("cpu"), plan);
     poison(*executor, plan);
     executor->write(source,

@@ -32,7 +32,7 @@ TEST_F(History, ReadsTheSameHoweverAnEditorSavedIt) {
   };
   for (const std::string& saved :
        {clean, "\xEF\xBB\xBF" + clean, replaced("\n", "\r\n"), replaced("\n", "\n\n"), replaced("\t*\n", "\n"),
-        clean.substr(0, clean.size() - 1), replaced("(caf.*)\"tuned\"", "\"$1\"\"tuned\"\"\"")}) {
+        clean.substr(0, clean.size() - 1), replaced("(caf.*)\"tuned\"", R"("$1""tuned""")")}) {
     scratch.write("history.tsv", saved);
     EXPECT_EQ(profiling::read_history(file), rows) << saved;
     profiling::append_history(file, std::array{row("3", 1)});
