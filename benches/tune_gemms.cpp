@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <iostream>
+#include <numeric>
 #include <set>
 
 #include "benches/stepped.hpp"
@@ -14,7 +15,9 @@ namespace rondo {
 namespace {
 
 constexpr int kSuggestions = 8;
-constexpr double kWorthALine = 0.97;
+constexpr double kWorthALine = 0.98;
+constexpr double kLargeUs = 250;
+constexpr double kSustainedUs = 60'000;
 
 /// Those that go to cuBLASLt on some GPU.
 std::vector<ops::Gemm> products_of(const Op& op) {
@@ -48,24 +51,33 @@ class Trial {
     }
   }
 
-  void time() {
-    check(cudaGraphLaunch(executable_.get(), stream_));  // keeps the GPU busy while the timed one is queued
+  /// After `lead_us` of the same work, which also keeps the GPU busy while the timed part is queued.
+  void time(double lead_us) {
+    const int launches = 1 + static_cast<int>(lead_us > 0 ? lead_us / 2 / (kRepeats * us()) : 0);
+    const auto launch = [&] {
+      for (int i = 0; i < launches; ++i) check(cudaGraphLaunch(executable_.get(), stream_));
+    };
+    launch();
+    launch();
     check(cudaEventRecord(events_[0].get(), stream_));
-    check(cudaGraphLaunch(executable_.get(), stream_));
+    launch();
     check(cudaEventRecord(events_[1].get(), stream_));
     check(cudaStreamSynchronize(stream_));
     float ms = 0;
     check(cudaEventElapsedTime(&ms, events_[0].get(), events_[1].get()));
-    us_.add(1e3 * ms / kRepeats);
+    times_us.push_back(1e3 * ms / kRepeats / launches);
   }
 
-  [[nodiscard]] double us() const { return us_.quantile(0.5); }
+  [[nodiscard]] double us() const {
+    return std::reduce(times_us.begin(), times_us.end()) / static_cast<double>(times_us.size());
+  }
+
+  std::vector<double> times_us;
 
  private:
   cudaStream_t stream_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, 2> events_;
-  profiling::Distribution us_;
 };
 
 void tune(CudaContext& context, const ops::Gemm& gemm, const std::string& name) {
@@ -73,7 +85,15 @@ void tune(CudaContext& context, const ops::Gemm& gemm, const std::string& name) 
   for (const auto& algorithm : context.blas().suggestions(gemm, kSuggestions))
     trials.emplace_back(context, gemm, algorithm);
   for (int round = 0; round < 3; ++round) {  // in turns, so that all meet the same clock speed
-    for (Trial& trial : trials) trial.time();
+    for (Trial& trial : trials) trial.time(0);
+  }
+  // Large products run into the card's power limit, where the one that takes the least energy wins.
+  if (const double fastest = std::ranges::min_element(trials, {}, &Trial::us)->us(); fastest > kLargeUs) {
+    for (Trial& trial : trials) {
+      const bool in_the_running = trial.us() < 1.15 * fastest || &trial == trials.data();
+      if (in_the_running) trial.time(kSustainedUs);
+      trial.times_us = {in_the_running ? trial.times_us.back() : INFINITY};
+    }
   }
   const auto best = std::ranges::min_element(trials, {}, &Trial::us);
   if (best->us() > kWorthALine * trials[0].us()) return;

@@ -38,12 +38,13 @@ sharded() {
 tests() { sharded 8 "$bin/rondo_tests"; }
 
 sanitize() {
-  # Every kernel on ragged shapes, and whole steps. The largest cases would take racecheck minutes each.
-  local cases='Ops.*Gpu*:Model.ARateOfZero*gpu*:Model.Scoring*gpu*-*x1000x*:*_2600x*:*_3300x*:*_4100x*:*_500x*:*50257*:*_320_*'
-  local run=(--error-exitcode 1 "$bin/rondo_tests" --gtest_filter="$cases")
-  sharded 8 compute-sanitizer --tool memcheck "${run[@]}"
-  # Only our kernels: racecheck reports a hazard inside one of cuBLASLt's.
-  sharded 8 compute-sanitizer --tool racecheck --kernel-name kns=rondo "${run[@]}"
+  local large='*x1000x*:*_2600x*:*_3300x*:*_4100x*:*_500x*:*50257*:*_320_*'
+  local tool=(compute-sanitizer --error-exitcode 1 --tool)
+  sharded 8 "${tool[@]}" memcheck "$bin/rondo_tests" --gtest_filter="Ops.*Gpu*:Model.ARateOfZero*gpu*:Model.Scoring*gpu*-$large"
+  # Every kernel of ours. Only attention and SwiGLU have other ones on the portable path; its Newton-Schulz is all
+  # cuBLASLt, inside one of whose kernels racecheck reports a hazard.
+  sharded 12 "${tool[@]}" racecheck "$bin/rondo_tests" \
+    --gtest_filter="Ops.Gpu*:Ops.Portable*/attention_2x65*:Ops.Portable*/swiglu_plain_1x*-$large:*steps12:*x203x*:*_decay*"
 }
 
 oracle() { "${PYTHON:-python3}" "$root/benches/twin/oracle.py" --rondo "$bin/rondo" --device cuda --data "$train"; }
@@ -51,9 +52,10 @@ oracle() { "${PYTHON:-python3}" "$root/benches/twin/oracle.py" --rondo "$bin/ron
 quality() {
   local limit arguments run=0
   while read -r limit arguments; do
+    run=$((run + 1))
     # shellcheck disable=SC2086
-    time "$bin/rondo" train $arguments --device cuda --data "$train" --eval "$held_out" --out "$scratch/run$((++run))" \
-      --history "$history" --note "quality: $arguments" 2>"$scratch/log" | tee "$scratch/scores"
+    time "$bin/rondo" train $arguments --device cuda --data "$train" --eval "$held_out" --out "$scratch/run$run" \
+      --history "$history" --note "quality: $arguments" --log-every 0 | tee "$scratch/scores"
     awk -v limit="$limit" '$1 == 4 && $2 ~ /^[0-9.]+$/ { met = $2 <= limit } END { exit !met }' "$scratch/scores" ||
       { echo "$arguments does not reach $limit bits per byte at depth 4" >&2; return 1; }
   done <<'END'

@@ -50,15 +50,16 @@ class Group {
   Tensor gram(const std::vector<Tensor>& x) {
     Tensor r = squares();
     for (int i = 0; i < count_; ++i) {
-      products_.push_back(ops::Gemm{.a = {x[i], tall(x[i])}, .b = {x[i], !tall(x[i])}, .out = r.slice(i, count_)});
+      products_.push_back(
+          ops::Gemm{.a = {x[i], tall(x[i])}, .b = {x[i], !tall(x[i])}, .out = r.slice(i, count_), .symmetric = true});
     }
     return r;
   }
 
-  /// alpha * left * right + beta * right
+  /// alpha * left * right + beta * right, which is symmetric since all are polynomials in one R.
   Tensor product(const Tensor& left, const Tensor& right, float alpha, float beta) {
     Tensor out = squares();
-    products_.push_back(ops::Gemm{left, right, out, right, alpha, beta, count_});
+    products_.push_back(ops::Gemm{left, right, out, right, alpha, beta, count_, true});
     return out;
   }
 

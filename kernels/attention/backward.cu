@@ -46,7 +46,7 @@ __device__ void differentiate_queries(const BackwardViews& v) {
   constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
   auto& shared = shared_memory<Shared<D>>();
   const Queries<D> queries(v);
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   queries.in(v.rotated).copy(shared.held[0]);
   queries.in(v.d_out).copy(shared.held[1]);
   queries.in(v.out).copy(shared.stages[1].first);

@@ -10,7 +10,7 @@ constexpr int kRotateHeads = 5;  // per thread, so that a position's angles, whi
 /// Once per key, instead of once for every block of queries that reads it.
 template <int D>
 __global__ void attention_rotate(Views v) {
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   const int token = blockIdx.x * blockDim.y + threadIdx.y;
   const int column = threadIdx.x * 8;
   const int first = blockIdx.y * kRotateHeads;

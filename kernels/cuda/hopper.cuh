@@ -30,7 +30,7 @@ CUtensorMap box_map(const Tensor& matrices, int batch = 1);
 
 /// A box's corner.
 struct Corner {
-  int row, col;
+  int row = 0, col = 0;
   int matrix = 0;
 };
 

@@ -38,16 +38,20 @@ struct FusedProblem {
   int row_pairs;
   int inner_boxes;
   TileColumns columns;
+  int band;  ///< pairs of tile rows that are walked together
 
   [[nodiscard]] __device__ int tiles_of_block() const {
     return ceil_div<int>(row_pairs * columns.tiles - blockIdx.x / 2, gridDim.x / 2);
   }
 
-  /// Of this block's tile number `turn`. Tiles go along the rows, so that the epilogues stream through memory.
+  /// Of this block's tile number `turn`.
   [[nodiscard]] __device__ Corner corner(int turn) const {
     const int index = blockIdx.x / 2 + turn * (gridDim.x / 2);
-    return {(index / columns.tiles * 2 + static_cast<int>(blockIdx.x % 2)) * kTileSide,
-            index % columns.tiles * columns.step};
+    const int first = index / (band * columns.tiles) * band;
+    const int height = min(band, row_pairs - first);
+    const int within = index - first * columns.tiles;
+    return {((first + within % height) * 2 + static_cast<int>(blockIdx.x % 2)) * kTileSide,
+            within / height * columns.step};
   }
 };
 
@@ -151,8 +155,10 @@ template <bool kDownB, class Epilogue>
 void launch_fused(CudaContext& context, const ops::Gemm& product, TileColumns columns, const Epilogue& epilogue) {
   require(!product.a.transposed && product.b.transposed != kDownB, "the factors lie as the kernel reads them");
   const Tensor& a = product.a.tensor;
-  const FusedProblem problem{box_map(a), box_map(product.b.tensor), ceil_div(a.rows, 2 * kTileSide),
-                             ceil_div(a.cols, kBox), columns};
+  // One at a time streams best through memory, as long as the weights stay in the L2 cache.
+  const int band = product.b.tensor.bytes() > 8 << 20 ? 8 : 1;
+  const FusedProblem problem{
+      box_map(a), box_map(product.b.tensor), ceil_div(a.rows, 2 * kTileSide), ceil_div(a.cols, kBox), columns, band};
   const int blocks = 2 * std::min(problem.row_pairs * columns.tiles, context.multiprocessors() / 2);
   const Grid grid{blocks, (Epilogue::kWarpgroups + 1) * kWarpgroup, sizeof(FusedShared<Epilogue::kWarpgroups>)};
   launch_kernel(context, fused_gemm<kDownB, Epilogue>, grid, problem, epilogue);

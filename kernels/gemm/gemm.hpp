@@ -23,7 +23,8 @@ struct Gemm {
   Tensor addend;  ///< optional; may be `out`
   float alpha = 1;
   float beta = 1;
-  int batch = 1;  ///< every tensor is this many matrices, one above the other
+  int batch = 1;           ///< every tensor is this many matrices, one above the other
+  bool symmetric = false;  ///< a promise about the result, up to rounding, that lets half of it be copied
   Tensor scratch;
 
   [[nodiscard]] Index scratch_bytes() const;

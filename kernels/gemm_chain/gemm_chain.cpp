@@ -7,8 +7,12 @@ namespace rondo::ops {
 ChainTiling::ChainTiling(const Gemm& product)
     : down(ceil_div(product.out.padded_rows / product.batch, kSide)),
       across(ceil_div(product.out.padded_cols, kSide)),
+
       inner(product.a.transposed ? product.a.tensor.padded_rows / product.batch : product.a.tensor.padded_cols),
-      slices(std::min(ceil_div(inner, 4 * kSide * std::max(down, across)), 8)) {}
+      slices(std::min(ceil_div(inner, 3 * kSide * std::max(down, across)), 8)) {
+  // Writing a tile twice takes longer than it saves on a short product whose tiles all run at once.
+  symmetric = product.symmetric && (slices > 1 || product.batch * down * across > 128);
+}
 
 std::vector<Gemm> GemmChain::with_scratch() const {
   std::vector<Gemm> ready = products;

@@ -56,13 +56,16 @@ struct Chain {
 
 /// One slice of one tile, worked out by the loading warp while it waits anyway.
 struct Task {
+  Corner corner{};
+  int first_box = 0;
   int boxes = 0;  // of the inner dimension; none means that no task is left
   bool down_a = false, down_b = false;
   bool last_slice = false;
   int slice = 0;
   int partials_due = 0;
   float alpha = 0, beta = 0;
-  View<Half> out;  // from the tile's corner on
+  View<Half> out;     // from the tile's corner on
+  View<Half> mirror;  // optional: gets the tile's transpose
   View<const Half> addend;
   View<float> partials;  // a row per slice
   Counters::OfItem* finished = nullptr;
@@ -70,9 +73,25 @@ struct Task {
 
 struct Shared {
   Pipeline<kStages> pipeline;
-  alignas(16) float results[kWarps][kTile][kSide + 8];
-  Task tasks[kStages];  // beside the first stage of each
+  alignas(16) float results[kSide][kSide + 4];
+  Task task;
 };
+
+/// Barriers among some of the block's warps.
+enum Meeting : std::uint8_t { kMultipliers = 1, kTaskWritten, kTaskRead };
+
+template <Meeting kWhich>
+constexpr int kAttendance = (kWhich == kMultipliers ? kWarps : kWarps + 1) * kWarp;
+
+template <Meeting kWhich>
+__device__ void meet() {
+  asm volatile("bar.sync %0, %1;" ::"n"(int{kWhich}), "n"(kAttendance<kWhich>) : "memory");
+}
+
+template <Meeting kWhich>
+__device__ void signal() {
+  asm volatile("bar.arrive %0, %1;" ::"n"(int{kWhich}), "n"(kAttendance<kWhich>) : "memory");
+}
 
 using Counter = cuda::atomic_ref<int, cuda::thread_scope_device>;
 
@@ -80,66 +99,80 @@ __device__ void await_count(int& counter, int count) {
   while (Counter(counter).load(cuda::memory_order_acquire) < count) __nanosleep(32);
 }
 
-__device__ void feed(const Chain& chain, Shared& shared) {
-  int count = 0;
-  for (int index = 0;;) {
-    const int number = atomicAdd(&chain.counters->drawn, 1);
-    while (index < chain.item_count && chain.items[index].end_task <= number) ++index;
-    if (index == chain.item_count) break;
-    const Item& item = chain.items[index];
-    const Product& p = chain.products[item.product];
-    prefetch_map(p.a);
-    prefetch_map(p.b);
-    const int within = number - (item.end_task - p.tiling.tiles() * p.tiling.slices);
-    const int tile = within % p.tiling.tiles();
-    const int slice = within / p.tiling.tiles();
-    const int all_boxes = ceil_div(p.tiling.inner, kBox);
-    const int first_box = all_boxes * slice / p.tiling.slices;
-    const int row = tile / p.tiling.across * kSide;
-    const int col = tile % p.tiling.across * kSide;
-    const auto from_corner = [&]<class T>(View<T> first) {
-      return first ? View<T>{first[item.matrix * p.out.rows + row] + col, p.out.rows - row, p.out.cols - col, 0,
-                             first.stride}
-                   : first;
+/// Task number `number`, which is one of item `index`.
+__device__ Task describe(const Chain& chain, int index, int number) {
+  const Item& item = chain.items[index];
+  const Product& p = chain.products[item.product];
+  const ChainTiling& tiling = p.tiling;
+  const int within = number - (item.end_task - tiling.tiles() * tiling.slices);
+  const int tile = within % tiling.tiles();
+  const int slice = within / tiling.tiles();
+  const int all_boxes = ceil_div(tiling.inner, kBox);
+  const int first_box = all_boxes * slice / tiling.slices;
+  int down = 0;
+  int across = tile;
+  while (across >= tiling.tiles_in_row(down)) across -= tiling.tiles_in_row(down++);
+  const Corner corner{down * kSide, across * kSide, item.matrix};
+  const auto from = [&]<class T>(View<T> first, int row, int col) {
+    if (!first) return first;
+    return View<T>{first[item.matrix * p.out.rows + row] + col, p.out.rows - row, p.out.cols - col, 0, first.stride};
+  };
+  return {.corner = corner,
+          .first_box = first_box,
+          .boxes = all_boxes * (slice + 1) / tiling.slices - first_box,
+          .down_a = p.down_a,
+          .down_b = p.down_b,
+          .last_slice = slice == tiling.slices - 1,
+          .slice = slice,
+          .partials_due = tiling.partials(),
+          .alpha = p.alpha,
+          .beta = p.beta,
+          .out = from(p.out, corner.row, corner.col),
+          .mirror = tiling.symmetric && down != across ? from(p.out, corner.col, corner.row) : View<Half>{},
+          .addend = from(p.addend, corner.row, corner.col),
+          .partials = {.data = chain.partials + Index{item.first_partial + tile} * kSide * kSide,
+                       .stride = Index{tiling.tiles()} * kSide * kSide},
+          .finished = &chain.counters->items[index]};
+}
+
+/// By one thread.
+__device__ void load_factors(const Chain& chain, const Item& item, const Task& task, Pipeline<kStages>& pipeline,
+                             int count) {
+  const Product& p = chain.products[item.product];
+  prefetch_map(p.a);
+  prefetch_map(p.b);
+  for (int i = 0; i < item.wait_count; ++i) {
+    const int earlier = item.waits[i];
+    await_count(chain.counters->items[earlier].tiles, chain.products[chain.items[earlier].product].tiling.tiles());
+  }
+  publish_global();
+  for (int box = 0; box < task.boxes; ++box, ++count) {
+    auto& stage = pipeline.await_empty(count);
+    Barrier& full = pipeline.full(count);
+    full.expect(sizeof(stage));
+    const auto corner = [&, inner = (task.first_box + box) * kBox](bool down, int outer) {
+      return down ? Corner{inner, outer, item.matrix} : Corner{outer, inner, item.matrix};
     };
-    const Task task{.boxes = all_boxes * (slice + 1) / p.tiling.slices - first_box,
-                    .down_a = p.down_a,
-                    .down_b = p.down_b,
-                    .last_slice = slice == p.tiling.slices - 1,
-                    .slice = slice,
-                    .partials_due = p.tiling.partials(),
-                    .alpha = p.alpha,
-                    .beta = p.beta,
-                    .out = from_corner(p.out),
-                    .addend = from_corner(p.addend),
-                    .partials = {.data = chain.partials + Index{item.first_partial + tile} * kSide * kSide,
-                                 .stride = Index{p.tiling.tiles()} * kSide * kSide},
-                    .finished = &chain.counters->items[index]};
-    shared.pipeline.await_empty(count);
-    shared.tasks[count % kStages] = task;
-
-    for (int i = 0; i < item.wait_count; ++i) {
-      const int earlier = item.waits[i];
-      await_count(chain.counters->items[earlier].tiles, chain.products[chain.items[earlier].product].tiling.tiles());
-    }
-    publish_global();
-    for (int box = 0; box < task.boxes; ++box, ++count) {
-      auto& stage = shared.pipeline.await_empty(count);
-
-      Barrier& full = shared.pipeline.full(count);
-      full.expect(sizeof(stage));
-      const auto corner = [&, inner = (first_box + box) * kBox](bool down, int outer) {
-        return down ? Corner{inner, outer, item.matrix} : Corner{outer, inner, item.matrix};
-      };
-      for (int half = 0; half < 2; ++half) {
-        copy_box(stage.a[half], p.a, corner(p.down_a, row + half * kBox), full);
-        copy_box(stage.b[half], p.b, corner(p.down_b, col + half * kBox), full);
-      }
+    for (int half = 0; half < 2; ++half) {
+      copy_box(stage.a[half], p.a, corner(task.down_a, task.corner.row + half * kBox), full);
+      copy_box(stage.b[half], p.b, corner(task.down_b, task.corner.col + half * kBox), full);
     }
   }
-  shared.pipeline.await_empty(count);
-  shared.tasks[count % kStages] = {};
-  shared.pipeline.full(count).arrive();
+}
+
+__device__ void feed(const Chain& chain, Shared& shared) {
+  for (int index = 0, count = 0;;) {
+    const int number = __shfl_sync(kAllLanes, lane_index() == 0 ? atomicAdd(&chain.counters->drawn, 1) : 0, 0);
+    while (index < chain.item_count && chain.items[index].end_task <= number) ++index;
+    const Task task = index < chain.item_count ? describe(chain, index, number) : Task{};
+    if (count > 0) meet<kTaskRead>();
+    if (lane_index() == 0) shared.task = task;
+    __syncwarp();
+    signal<kTaskWritten>();
+    if (task.boxes == 0) return;
+    if (lane_index() == 0) load_factors(chain, chain.items[index], task, shared.pipeline, count);
+    count += task.boxes;
+  }
 }
 
 /// Leaves the warp's 16 rows in shared memory.
@@ -163,21 +196,31 @@ __device__ void multiply(Shared& shared, int first, int boxes) {
   release(first + boxes - 1);
 #pragma unroll
   for (int i = 0; i < kSide / 2; i += 2) {
-    float* to = &shared.results[threadIdx.x / kWarp][tile_row(i % 8)][i / 8 * kTile + tile_col(i % 8)];
+    float* to = &shared.results[threadIdx.x / kWarp * kTile + tile_row(i % 8)][i / 8 * kTile + tile_col(i % 8)];
     *reinterpret_cast<float2*>(to) = {sums[i / 8][i % 8], sums[i / 8][i % 8 + 1]};
   }
   __syncwarp();
 }
 
+/// Each warp writes its own 16 rows, which are 32 bytes of each row of the transpose.
+__device__ void write_mirror(Shared& shared, View<Half> mirror) {
+  __syncwarp();
+  const int col = threadIdx.x / kWarp * kTile + lane_index() % 2 * 8;
+#pragma unroll 2
+  for (int row = lane_index() / 2; row < kSide; row += kWarp / 2) {
+    if (col < mirror.cols) store(mirror[row] + col, generate<8>([&](int i) { return shared.results[col + i][row]; }));
+  }
+}
+
 __device__ void perform(Shared& shared, const Task& task, int count) {
   constexpr int kPieces = kTile / 2;  // a lane has eight columns of every other row
   const int warp = threadIdx.x / kWarp;
-  const int own_row = lane_index() / 16;
-  const int row = warp * kTile + own_row;
+  const int row = warp * kTile + lane_index() / 16;
   const int col = lane_index() % 16 * 8;
   const auto inside = [&](int i) { return row + 2 * i < task.out.rows && col < task.out.cols; };
   const auto partial = [&](int slice, int i) { return task.partials[slice] + (row + 2 * i) * kSide + col; };
 
+  shared.pipeline.await_full(count);  // so the addend is complete too
   uint4 addend[kPieces] = {};
 #pragma unroll
   for (int i = 0; i < kPieces; ++i) {
@@ -190,7 +233,7 @@ __device__ void perform(Shared& shared, const Task& task, int count) {
   }
   Floats8 sums[kPieces];
 #pragma unroll
-  for (int i = 0; i < kPieces; ++i) sums[i] = load(&shared.results[warp][own_row + 2 * i][col]);
+  for (int i = 0; i < kPieces; ++i) sums[i] = load(&shared.results[row + 2 * i][col]);
 
   if (task.last_slice) {
     if (task.slice > 0) await_count(task.finished->partials, task.partials_due);
@@ -201,13 +244,16 @@ __device__ void perform(Shared& shared, const Task& task, int count) {
     }
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      if (inside(i)) store(task.out[row + 2 * i] + col, sums[i] * task.alpha + unpack_halves<8>(addend[i]) * task.beta);
+      sums[i] = sums[i] * task.alpha + unpack_halves<8>(addend[i]) * task.beta;
+      if (inside(i)) store(task.out[row + 2 * i] + col, sums[i]);
+      if (task.mirror) store(&shared.results[row + 2 * i][col], sums[i]);
     }
+    if (task.mirror) write_mirror(shared, task.mirror);
   } else {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) store(partial(task.slice, i), sums[i]);
   }
-  asm volatile("bar.sync 1, %0;" ::"n"(kWarps * kWarp) : "memory");
+  meet<kMultipliers>();
   if (threadIdx.x != 0) return;
   Counter(task.last_slice ? task.finished->tiles : task.finished->partials).fetch_add(1, cuda::memory_order_release);
 }
@@ -220,14 +266,14 @@ __global__ void __launch_bounds__((kWarps + 1) * kWarp, 1) gemm_chain(const __gr
     await_inputs();
     if (__shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) < kWarps) {
       for (int count = 0;;) {
-        shared.pipeline.await_full(count);
-        const Task task = shared.tasks[count % kStages];
-        __syncwarp();  // one lane will release the stage for all
+        meet<kTaskWritten>();
+        const Task task = shared.task;
         if (task.boxes == 0) break;
+        signal<kTaskRead>();
         perform(shared, task, count);
         count += task.boxes;
       }
-    } else if (lane_index() == 0) {
+    } else {
       feed(chain, shared);
     }
     __syncthreads();

@@ -29,11 +29,14 @@ struct ChainTiling {
   ChainTiling() = default;
   explicit ChainTiling(const Gemm& product);
 
-  [[nodiscard]] RONDO_HOST_DEVICE int tiles() const { return down * across; }
+  [[nodiscard]] RONDO_HOST_DEVICE int tiles() const { return symmetric ? down * (down + 1) / 2 : down * across; }
+  /// Of a symmetric result, only the tiles up to the diagonal are computed.
+  [[nodiscard]] RONDO_HOST_DEVICE int tiles_in_row(int row) const { return symmetric ? row + 1 : across; }
   /// All slices but the last leave their sums in the scratch.
   [[nodiscard]] RONDO_HOST_DEVICE int partials() const { return tiles() * (slices - 1); }
 
   int down = 0, across = 0;
+  bool symmetric = false;
   int inner = 0;
   int slices = 0;  ///< of a long inner dimension
 };
