@@ -37,6 +37,11 @@ def cases(device: str) -> Iterator[Case]:
     for length, depth, optimizer, trained in itertools.product(LENGTHS, (4, 3, 2, 1), ("muon", "adamw"), (False, True)):
         shape = f"--seq-len {length} --batch {math.ceil(TOKENS / length)}"
         yield Case(f"--preset nano {shape} --depth {depth} --optimizer {optimizer}", trained)
+    for seed in (1, 2, 3, 4):  # which draw every shortcut
+        yield Case(f"--preset nano --batch 2 --seed {seed} --set dual_trajectory=true", trained=seed % 2 == 0)
+    yield Case("--preset nano --batch 2 --set anchor_weight=0.1", trained=True)
+    yield Case("--preset nano --batch 2 --accumulate 2 --set decider=true", trained=True)
+    yield Case("--preset nano --batch 2 --depth 3 --set dual_trajectory=true --set anchor_weight=1 --set decider=true")
     ragged = "--preset nano --set d_model=136 --set d_ffn=328 --set vocab=259 --seq-len 203 --batch 1 --accumulate 3"
     for kernels in ("auto", "portable") if device == "cuda" else ("auto",):
         extras = [
@@ -66,7 +71,7 @@ class Oracle:
 
     def prepare(self, steps: int, threads: int) -> None:
         (self.folder / "repeated").write_bytes(b"a" * 4096)
-        options = f"--preset nano --rand-depth --steps {steps}".split()
+        options = f"--preset nano --rand-depth --set decider=true --steps {steps}".split()
         self.rondo("train", *options, "--data", self.data, "--out", self.folder / "trained", threads=threads)
 
     def run(self, case: Case) -> tuple[bool, str]:

@@ -1,6 +1,7 @@
 #include "graphs/models/layers.hpp"
 
 #include "kernels/attention/attention.hpp"
+#include "kernels/decider/decider.hpp"
 #include "kernels/embedding/embedding.hpp"
 #include "kernels/rms_norm/rms_norm.hpp"
 #include "kernels/swiglu/swiglu.hpp"
@@ -39,12 +40,10 @@ void project_backward(Pass& pass, const std::string& name, const Tensor& x, cons
   pass.weight_gradient(name, weight, dy, x);
 }
 
-Tensor rope_table(Pass& pass, const HeadShape& shape) {
-  const int half = shape.head_dim / 2;
-  return pass.constants.get("rope", DType::f32, shape.seq_len, shape.head_dim, [half](int position, int col) {
-    const double angle = position * std::pow(kRopeBase, -static_cast<double>(col % half) / half);
-    return static_cast<float>(col < half ? std::cos(angle) : std::sin(angle));
-  });
+Tensor shaped_like(const Parameter& matrix, const char* name, DType dtype) {
+  Tensor tensor = make_tensor(name, dtype, matrix.value.padded_rows, matrix.value.cols);
+  tensor.rows = matrix.value.rows;
+  return tensor;
 }
 
 }  // namespace
@@ -131,6 +130,14 @@ void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const Kda
   });
 }
 
+Tensor rope_table(Pass& pass, const HeadShape& shape) {
+  const int half = shape.head_dim / 2;
+  return pass.constants.get("rope", DType::f32, shape.seq_len, shape.head_dim, [half](int position, int col) {
+    const double angle = position * std::pow(kRopeBase, -static_cast<double>(col % half) / half);
+    return static_cast<float>(col < half ? std::cos(angle) : std::sin(angle));
+  });
+}
+
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
                const Tensor& out) {
   const int kv_heads = (qkv.cols / shape.head_dim - shape.heads) / 2;
@@ -161,26 +168,30 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
   });
 }
 
+Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head) {
+  Tensor folded = shaped_like(head, "head.folded", head.factor().dtype);
+  pass.program.add("head.fold", ops::FoldGain{head.value, gain.value, folded});
+  return folded;
+}
+
 Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
                const Objective& objective) {
-  const auto like_head = [&](const char* name, DType dtype) {
-    Tensor tensor = make_tensor(name, dtype, head.value.padded_rows, head.value.cols);
-    tensor.rows = head.value.rows;
-    return tensor;
-  };
-  const Tensor folded = like_head("head.folded", outputs.dtype);
-  const ops::Readout op{.readouts = objective.readouts,
-                        .outputs = outputs,
-                        .products = pass.program.activation("head", outputs.rows, head.value.rows),
-                        .targets = objective.targets,
-                        .losses = make_tensor("losses", DType::f32, objective.readouts.count(), objective.targets.cols),
-                        .logits = objective.logits,
-                        .d_outputs = pass.training() ? sole_contribution(pass, outputs) : Tensor{},
-                        .weights = objective.weights};
-  pass.program.add("head.fold", ops::FoldGain{head.value, gain.value, folded});
+  const Tensor folded = fold_head(pass, gain, head);
+  const ops::Readout op{
+      .readouts = objective.readouts,
+      .outputs = outputs,
+      .products = pass.program.activation("head", outputs.rows, head.value.rows),
+      .targets = objective.targets,
+      .losses = make_tensor("losses", DType::f32, objective.readouts.count() + static_cast<int>(objective.pulls.size()),
+                            objective.targets.cols),
+      .logits = objective.logits,
+      .d_outputs = pass.training() ? sole_contribution(pass, outputs) : Tensor{},
+      .weights = objective.weights,
+      .pulls = objective.pulls};
+
   pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded), op.products});
   pass.program.add("readout", op);
-  pass.on_backward([=, &pass, d_folded = like_head("d_head.folded", DType::f32)] {
+  pass.on_backward([=, &pass, d_folded = shaped_like(head, "d_head.folded", DType::f32)] {
     const auto [d_head, accumulate] = pass.contribute(head);
     pass.program.add("head.d_input", ops::Gemm{op.products, folded, op.d_outputs, op.d_outputs});
     pass.program.add("head.d_weight", ops::Gemm{ops::transpose(op.products), outputs, d_folded});
@@ -188,6 +199,17 @@ Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const P
                                                           pass.partials(gain, ops::norm_partials(head.value.rows))});
   });
   return op.losses;
+}
+
+Tensor decider(Pass& pass, const Tensor& states, const Tensor& nats, int seq_len, const DeciderParameters& parameters,
+               float weight) {
+  const int depth = nats.rows + 1;
+  const int rows = nats.cols / seq_len;
+  Tensor losses = make_tensor("decider.losses", DType::f32, 1, (depth - 2) * rows);
+  pass.program.add("decider",
+                   ops::Decider{depth, seq_len, states, nats, parameters.w.value, parameters.b.value, weight, losses,
+                                pass.partials(parameters.w, rows), pass.partials(parameters.b, rows)});
+  return losses;
 }
 
 }  // namespace rondo::layers

@@ -37,6 +37,8 @@ struct KdaParameters {
 void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const KdaParameters& parameters,
          const Tensor& out);
 
+Tensor rope_table(Pass& pass, const HeadShape& shape);
+
 struct AttentionParameters {
   const Parameter &q_norm, &k_norm;
 };
@@ -44,16 +46,28 @@ struct AttentionParameters {
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
                const Tensor& out);
 
+/// head * diag(gain)
+Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head);
+
 struct Objective {
   ops::Readouts readouts;
   Tensor targets;
-  std::vector<float> weights;  ///< in training: what each loss of each readout counts
+  std::vector<float> weights;  ///< in training: what each loss of each readout, then of each pull, counts
   Tensor logits;               ///< optional: gets those of the mean of all iterations
+  std::vector<ops::Pull> pulls;
 };
 
 /// The cross-entropy of head * RMSNorm(readout), in nats, for each readout (down) and token (across) of `outputs`,
 /// which has a slice per iteration. A training pass's gradients start here.
 Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
                const Objective& objective);
+
+struct DeciderParameters {
+  const Parameter &w, &b;
+};
+
+/// See ops::Decider. Returns its losses, each of which counts `weight` in the objective.
+Tensor decider(Pass& pass, const Tensor& states, const Tensor& nats, int seq_len, const DeciderParameters& parameters,
+               float weight);
 
 }  // namespace rondo::layers

@@ -1,7 +1,8 @@
 #include "graphs/models/looped.hpp"
 
-#include <numeric>
 #include <utility>
+
+#include "kernels/gemm/gemm.hpp"
 
 namespace rondo {
 namespace {
@@ -40,38 +41,12 @@ ParameterSpec::Initial decay_logits(int head_dim) {
   };
 }
 
-/// One iteration, which leaves its result in `into`.
-Tensor block(Pass& pass, const LoopedConfig& c, const Parameters& p, const LoopedInput& input, const Tensor& h,
-             const Parameter& iter_embed, const Tensor& into) {
-  const MixWidths widths(c);
-  const auto heads = [&](int count) { return HeadShape{h.rows / input.seq_len, input.seq_len, count, c.head_dim}; };
-
-  const auto [before_mix, mix_input] = layers::rms_norm(pass, "mix_norm", h, p["block.mix_norm"], &iter_embed);
-  const Tensor x = layers::linear(pass, "mix_in", mix_input, p["block.mix_in"]);
-  int taken = 0;
-  const auto take = [&](int width) { return x.col_range(std::exchange(taken, taken + width), width); };
-  ops::KdaInputs kda_inputs{.qkv = take(3 * widths.kda), .decay = take(widths.kda), .gate = take(widths.kda)};
-  const Tensor attention_inputs = take(widths.attention_qkv);
-  kda_inputs.beta = take(c.kda_heads);
-
-  const Tensor mixed = pass.program.activation("mixed", h.rows, widths.kda + widths.attention);
-  layers::kda(pass, heads(c.kda_heads), kda_inputs, {p["block.conv"], p["block.decay_bias"], p["block.kda_norm"]},
-              mixed.col_range(0, widths.kda));
-  layers::attention(pass, heads(c.attn_heads), attention_inputs, {p["block.q_norm"], p["block.k_norm"]},
-                    mixed.col_range(widths.kda, widths.attention));
-  const Tensor after_mix = layers::linear(pass, "mix_out", mixed, p["block.mix_out"], {.residual = before_mix});
-
-  const auto [before_ffn, ffn_input] = layers::rms_norm(pass, "ffn_norm", after_mix, p["block.ffn_norm"]);
-  return layers::feed_forward(pass, ffn_input, p["block.ffn_in"], p["block.ffn_out"],
-                              {.residual = before_ffn, .into = into});
-}
-
 }  // namespace
 
 std::vector<ParameterSpec> looped_parameters(const LoopedConfig& c) {
   const MixWidths widths(c);
   const int d = c.d_model;
-  return {
+  std::vector<ParameterSpec> specs{
       {"embed", {c.vocab, d}, Role::undecayed, normal(1)},
       {"iter_embed", {c.max_depth, d}, Role::undecayed, constant(0)},
       gain("block.mix_norm", d),
@@ -89,29 +64,72 @@ std::vector<ParameterSpec> looped_parameters(const LoopedConfig& c) {
       gain("final_norm", d),
       matrix("head", c.vocab, d, Role::other_matrix, 0.1F),
   };
-}
-
-Tensor looped_losses(Pass& pass, const LoopedConfig& config, const Parameters& p, const LoopedInput& input) {
-  const int depth = input.objective.readouts.depth;
-  // Stacked by iteration, so that all readouts are one product.
-  const Tensor states = pass.program.activation("states", depth * input.tokens.cols, config.d_model);
-  Tensor h = layers::embed(pass, input.tokens, p["embed"]);
-  for (int n = 0; n < depth; ++n) {
-    h = block(pass, config, p, input, h, p["iter_embed"].row(std::min(n, input.last_embedding - 1)),
-              states.slice(n, depth));
+  if (c.decider) {
+    specs.push_back({"decider.w", {c.max_depth - 2, d}, Role::apart, constant(0)});
+    specs.push_back({"decider.b", {c.max_depth - 2}, Role::apart, constant(0)});
   }
-  for (int n = depth; n < config.max_depth; ++n) pass.leave_unused(p["iter_embed"].row(n));
-
-  const Tensor outputs = layers::linear(pass, "out_proj", states, p["out_proj"]);
-  return layers::readout(pass, outputs, p["final_norm"], p["head"], input.objective);
+  return specs;
 }
 
-std::vector<double> objective_weights(const LoopedConfig& config, int depth) {
-  const ops::Readouts readouts = training_readouts(depth);
-  std::vector<double> weights(readouts.count());
-  std::fill_n(weights.begin(), depth, config.iteration_loss_weight / depth);
-  weights[readouts.index_of_mean(depth)] += 1 - config.iteration_loss_weight;
-  return weights;
+LoopedFlops::LoopedFlops(const LoopedConfig& c, int seq_len) {
+  const MixWidths widths(c);
+  const double d = c.d_model;
+  mixers = 2 * d * widths.total + 6.0 * widths.kda * c.head_dim + 2.0 * (seq_len + 1) * widths.attention;
+  iteration = mixers + 2 * d * (widths.kda + widths.attention + 3 * c.d_ffn);
+  out_proj = 2 * d * d;
+  head = 2 * d * c.vocab;
+}
+
+Block::MixerInputs Block::split(const Tensor& x) const {
+  const LoopedConfig& c = model.config;
+  const MixWidths widths(c);
+  int taken = 0;
+  const auto take = [&](int width) { return x.col_range(std::exchange(taken, taken + width), width); };
+  const auto heads = [&](int count) { return HeadShape{x.rows / model.seq_len, model.seq_len, count, c.head_dim}; };
+  MixerInputs in{.kda = {.qkv = take(3 * widths.kda), .decay = take(widths.kda), .gate = take(widths.kda)},
+                 .attention = take(widths.attention_qkv),
+                 .mixed = model.pass.program.activation("mixed", x.rows, widths.kda + widths.attention),
+                 .kda_shape = heads(c.kda_heads),
+                 .attention_shape = heads(c.attn_heads)};
+  in.kda.beta = take(c.kda_heads);
+  in.kda_out = in.mixed.col_range(0, widths.kda);
+  in.attention_out = in.mixed.col_range(widths.kda, widths.attention);
+  return in;
+}
+
+Block::Mixed Block::mix(const Tensor& h, int n) {
+  const Parameters& p = model.parameters;
+  const Parameter shift = iter_embed(n);
+  const auto [stream, normalized] = layers::rms_norm(model.pass, "mix_norm", h, p["block.mix_norm"], &shift);
+  const MixerInputs in = split(layers::linear(model.pass, "mix_in", normalized, p["block.mix_in"]));
+  layers::kda(model.pass, in.kda_shape, in.kda, {p["block.conv"], p["block.decay_bias"], p["block.kda_norm"]},
+              in.kda_out);
+  layers::attention(model.pass, in.attention_shape, in.attention, {p["block.q_norm"], p["block.k_norm"]},
+                    in.attention_out);
+  return {stream, in.mixed};
+}
+
+void Block::finish(const Mixed& mixed, int /*n*/, const Tensor& into) {
+  const Parameters& p = model.parameters;
+  const Tensor h = layers::linear(model.pass, "mix_out", mixed.mixed, p["block.mix_out"], {.residual = mixed.stream});
+  const auto [stream, normalized] = layers::rms_norm(model.pass, "ffn_norm", h, p["block.ffn_norm"]);
+  layers::feed_forward(model.pass, normalized, p["block.ffn_in"], p["block.ffn_out"],
+                       {.residual = stream, .into = into});
+}
+
+void Block::read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) {
+  const Parameters& p = model.parameters;
+  layers::linear(model.pass, "out_proj", states, p["out_proj"], {.into = outputs});
+  if (!folded_head_) folded_head_ = layers::fold_head(model.pass, p["final_norm"], p["head"]);
+  model.pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded_head_), products});
+}
+
+Block::Trajectory Block::iterate(const Tensor& tokens, int depth) {
+  Trajectory t{layers::embed(model.pass, tokens, model.parameters["embed"]),
+               model.pass.program.activation("states", depth * tokens.cols, model.config.d_model)};
+  for (int n = 0; n < depth; ++n)
+    finish(mix(n == 0 ? t.embedded : t.states.slice(n - 1, depth), n), n, t.states.slice(n, depth));
+  return t;
 }
 
 }  // namespace rondo

@@ -1,4 +1,4 @@
-// The looped byte model of docs/model.md.
+// The looped byte model of docs/model.md: its parameters and its block.
 #pragma once
 
 #include "graphs/models/layers.hpp"
@@ -17,24 +17,72 @@ struct LoopedConfig {
   int kv_heads = 2;
   int max_depth = 4;
   double iteration_loss_weight = 0.5;
+  bool dual_trajectory = false;
+  double anchor_weight = 0;
+  bool decider = false;
 };
 
 std::vector<ParameterSpec> looped_parameters(const LoopedConfig& config);
 
-struct LoopedInput {
-  Tensor tokens;
-  int seq_len = 0;
-  int last_embedding = 0;  ///< iterations past this one reuse its `iter_embed`
-  layers::Objective objective;
+/// Forward FLOPs of one token.
+struct LoopedFlops {
+  LoopedFlops(const LoopedConfig& config, int seq_len);
+
+  double mixers;  ///< of an iteration, up to KDA and attention: what a token that has stopped still costs
+  double iteration;
+  double out_proj;
+  double head;
 };
 
-/// Returns the nats of each readout (down) and token (across).
-Tensor looped_losses(Pass& pass, const LoopedConfig& config, const Parameters& parameters, const LoopedInput& input);
+/// The model in one pass over rows of `seq_len` tokens.
+struct Looped {
+  Pass& pass;
+  const LoopedConfig& config;
+  const Parameters& parameters;
+  int deepest;  ///< that was trained; later iterations reuse its `iter_embed`
+  int seq_len;
+};
 
-/// The readouts that a training step scores: each iteration alone, and the mean of all.
-inline ops::Readouts training_readouts(int depth) { return {depth, std::max(depth, 2)}; }
+/// One iteration in two halves, since a token that has stopped goes through the first only. Iterations count from 0.
+class Block {
+ public:
+  struct Mixed {
+    Tensor stream;  ///< what `finish` adds to
+    Tensor mixed;
+  };
 
-/// What the mean cross-entropy of each of them counts in the objective.
-std::vector<double> objective_weights(const LoopedConfig& config, int depth);
+  explicit Block(const Looped& looped) : model(looped) {}
+  virtual ~Block() = default;
+
+  virtual Mixed mix(const Tensor& h, int n);
+  virtual void finish(const Mixed& mixed, int n, const Tensor& into);
+  /// For ops::Judge: the outputs of `states`, and their products with the folded head. Not for training.
+  virtual void read_out(const Tensor& states, const Tensor& outputs, const Tensor& products);
+
+  struct Trajectory {
+    Tensor embedded;
+    Tensor states;  ///< a slice per iteration, so that all readouts are one product
+  };
+  Trajectory iterate(const Tensor& tokens, int depth);
+
+  Looped model;
+
+ protected:
+  struct MixerInputs {
+    ops::KdaInputs kda;
+    Tensor attention;
+    Tensor mixed;  ///< a new tensor for both results
+    Tensor kda_out, attention_out;
+    HeadShape kda_shape, attention_shape;
+  };
+  /// Of the product with block.mix_in.
+  [[nodiscard]] MixerInputs split(const Tensor& x) const;
+  [[nodiscard]] Parameter iter_embed(int n) const {
+    return model.parameters["iter_embed"].row(std::min(n, model.deepest - 1));
+  }
+
+ private:
+  Tensor folded_head_;
+};
 
 }  // namespace rondo

@@ -30,12 +30,13 @@ ops::WeightUpdate Optimizer::update_of(const Step& step, int begin, int end, boo
 
 void Optimizer::append(Program& program, Constants& constants, const Step& step) const {
   const int rows = parameters_.values.rows;
+  const int apart = parameters_.first_row(Role::apart);
   ops::GradientNorm norm{.constants = config_,
-                         .gradients = parameters_.gradients,
+                         .gradients = parameters_.gradients.row_range(0, apart),
                          .losses = step.losses,
                          .count = count_,
                          .verdict = step.verdict,
-                         .sums = make_tensor("clip.sums", DType::f32, 3, rows)};
+                         .sums = make_tensor("clip.sums", DType::f32, 3, apart)};
   const std::vector<const Parameter*> matrices = muon_matrices();
   if (!matrices.empty()) {
     std::vector<int> starts{0};
@@ -48,13 +49,15 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
   program.add("clip", norm);
 
   const int undecayed = parameters_.first_row(Role::undecayed);
-  for (const auto& [begin, end] : {std::pair{muon_rows_, undecayed}, std::pair{undecayed, rows}}) {
+  for (const auto& [begin, end] :
+       {std::pair{muon_rows_, undecayed}, std::pair{undecayed, apart}, std::pair{apart, rows}}) {
     if (begin == end) continue;
     program.add("adamw", ops::AdamW{.constants = config_,
                                     .gradients = parameters_.gradients.row_range(begin, end - begin),
                                     .first = first_.row_range(begin, end - begin),
                                     .second = second_.row_range(begin - muon_rows_, end - begin),
-                                    .update = update_of(step, begin, end, begin < undecayed)});
+                                    .update = update_of(step, begin, end, begin < undecayed),
+                                    .clipped = begin < apart});
   }
   if (matrices.empty()) return;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graphs/program.hpp"
-#include "graphs/random.hpp"
+#include "kernels/random.hpp"
 
 namespace rondo {
 
@@ -11,6 +11,7 @@ enum class Role : std::uint8_t {
   hidden_matrix,  ///< Muon, if that is the optimizer; weight decay
   other_matrix,   ///< AdamW; weight decay
   undecayed,      ///< AdamW
+  apart,          ///< AdamW, outside the clip: the rest of the model trains as it would without these
 };
 
 struct ParameterSpec {

@@ -80,7 +80,8 @@ Pass::Partials& Pass::partials_of(const Parameter& parameter) {
 
 Tensor Pass::partials(const Parameter& parameter, int rows) {
   Partials& all = partials_of(parameter);
-  Tensor own = make_tensor(parameter.spec.name + ".partials", DType::f32, rows, all.gradient.cols);
+  Tensor own = make_tensor(parameter.spec.name + ".partials", DType::f32, rows,
+                           round_up(all.gradient.cols, ops::SumPartials::kColumns));
   all.stacked = all.stacked ? stack(all.stacked, own) : own;
   return own;
 }

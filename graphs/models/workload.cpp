@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
+#include <algorithm>
 
-#include "kernels/sums/sums.hpp"
 #include "profiling/nvtx.hpp"
 
 namespace rondo {
@@ -15,9 +14,15 @@ ops::Ring make_ring(const WorkloadSpec& spec) {
   const auto slots = [](const char* name, DType dtype, int words) {
     return make_tensor(name, dtype, Ring::kSlots, round_up(Ring::kHeaderWords + words, 32), Residence::host);
   };
-  const int most_results = ops::kVerdictSize + 2 * LoopedConfig::kDepthLimit * std::max(spec.batch, spec.accumulate);
-  return {slots("the input ring", DType::i32, spec.batch * spec.accumulate * (spec.seq_len + 1)),
-          slots("the result ring", DType::f32, most_results),
+  const FindingRows findings{std::max(spec.score_depth, spec.deepest_trained)};
+  int ids = spec.batch * spec.accumulate * (spec.seq_len + 1);
+  int results = ops::kVerdictSize + (ops::Readouts::kMost + 2) * spec.accumulate + findings.of_measuring();
+  if (spec.score_depth > 0) results += findings.of_measuring() * spec.batch * spec.seq_len;
+  if (spec.decoding) {
+    ids = 2 * DecodingSpec::kRun * spec.batch;
+    results = (findings.of_exiting() + DecodingSpec::kRun) * spec.batch;
+  }
+  return {slots("the input ring", DType::i32, ids), slots("the result ring", DType::f32, results),
           make_tensor("the ring's counter", DType::i32, 1, 1, Residence::persistent)};
 }
 
@@ -30,97 +35,117 @@ Workload::Workload(WorkloadSpec spec, Backend backend)
       optimizer_(spec_.optimizer, parameters_),
       ring_(make_ring(spec_)) {
   const profiling::Range range("plan");
-  for (const int depth : spec_.depths) steps_.emplace(depth, make_step(depth));
-  if (spec_.score_depth > 0) scoring_ = make_scoring();
-  plan_ = plan_memory(programs(), {}, spec_.plan);
+  for (const int depth : spec_.depths) {
+    for (int shortcut = 1; shortcut < (spec_.model.dual_trajectory ? depth : 2); ++shortcut) {
+      steps_.emplace(kind_of(depth, shortcut), make_step(kind_of(depth, shortcut)));
+    }
+  }
+  if (spec_.score_depth > 0) scoring_ = make_scoring(false);
+  if (spec_.score_depth > 0 && spec_.token_rule != ops::ExitRule::none) exiting_ = make_scoring(true);
+  if (const auto& decoding = spec_.decoding) {
+    const int deepest = decoding->exits ? spec_.deepest_trained : std::ranges::max(decoding->depths);
+    decoding_state_.emplace(spec_.model, backend, spec_.batch, deepest, decoding->capacity);
+    for (const int depth : decoding->depths) decoding_.emplace(depth, make_decoding(depth));
+    if (decoding->exits) decoding_.emplace(kWithExits, make_decoding(kWithExits));
+  }
+  plan_ = plan_memory(programs(), std::array{parameters_.values}, spec_.plan);
 }
 
-ops::Receive Workload::begin(Job& job, int rows) const {
+ops::Receive Workload::begin(Job& job, int rows, int seq_len) const {
   ops::Receive receive{.ring = ring_,
-                       .seq_len = spec_.seq_len,
-                       .tokens = make_tensor("tokens", DType::i32, 1, rows * spec_.seq_len),
-                       .targets = make_tensor("targets", DType::i32, 1, rows * spec_.seq_len),
+                       .seq_len = seq_len,
+                       .tokens = make_tensor("tokens", DType::i32, 1, rows * seq_len),
+                       .targets = make_tensor("targets", DType::i32, 1, rows * seq_len),
                        .rate = make_tensor("rate", DType::f32, 1, 1)};
   job.program.add("receive", receive);
-  job.input_ids = rows * (spec_.seq_len + 1);
+  job.input_ids = rows * (seq_len + 1);
   return receive;
 }
 
 void Workload::end(Job& job, const Tensor& results) const {
-  job.program.add("send", ops::Send{ring_, results});
-  job.results = results.cols;
+  job.results = static_cast<int>(results.size());
+  job.program.add("send", ops::Send{ring_, results.reshaped(1, job.results)});
 }
 
-// The results are the optimizer's verdict, then each micro-batch's share of the mean loss of each readout.
-Job Workload::make_step(int depth) {
-  Job job{Program(fmt::format("depth {}", depth), backend_)};
-  const ops::Receive input = begin(job, spec_.batch * spec_.accumulate);
-  const ops::Readouts readouts = training_readouts(depth);
+// The results are the optimizer's verdict, then the objective's figures.
+Workload::Step Workload::make_step(StepKind kind) {
+  const LoopedObjective objective(spec_.model, kind, spec_.deepest_trained, spec_.accumulate);
+  Job job{Program(fmt::format("depth {}", kind.depth), backend_)};
+  const ops::Receive input = begin(job, spec_.batch * spec_.accumulate, spec_.seq_len);
   const int tokens = spec_.batch * spec_.seq_len;
-  const Tensor results = make_tensor("results", DType::f32, 1, ops::kVerdictSize + spec_.accumulate * readouts.count());
-  const Tensor losses = results.col_range(ops::kVerdictSize, spec_.accumulate * readouts.count());
-  std::vector<float> weights;
-  for (const double weight : objective_weights(spec_.model, depth))
-    weights.push_back(static_cast<float>(weight / input.tokens.cols));
-
+  const Tensor results = make_tensor("results", DType::f32, 1, ops::kVerdictSize + objective.figures());
+  const Tensor figures = results.col_range(ops::kVerdictSize, objective.figures());
   if (spec_.keep_logits)
     job.logits = make_tensor("logits", DType::f32, input.tokens.cols, spec_.model.vocab, Residence::persistent);
 
   for (int micro = 0; micro < spec_.accumulate; ++micro) {
     Pass pass(job.program, constants_,
               {.accumulate = micro > 0, .stack_weight_gradients = spec_.stack_weight_gradients});
-    const layers::Objective objective{readouts, input.targets.col_range(micro * tokens, tokens), weights,
-                                      job.logits ? job.logits.slice(micro, spec_.accumulate) : Tensor{}};
-    const Tensor nats =
-        looped_losses(pass, spec_.model, parameters_,
-                      {input.tokens.col_range(micro * tokens, tokens), spec_.seq_len, depth, objective});
-    job.program.add("loss", ops::SumRows{nats, losses.col_range(micro * readouts.count(), readouts.count()),
-                                         1 / static_cast<float>(input.tokens.cols)});
+    objective.append(
+        model_in(pass, spec_.seq_len),
+        {micro, input.tokens.col_range(micro * tokens, tokens), input.targets.col_range(micro * tokens, tokens),
+         job.logits ? job.logits.slice(micro, spec_.accumulate) : Tensor{}},
+        figures);
     pass.backward();
   }
-  optimizer_.append(job.program, constants_, {losses, input.rate, results.col_range(0, ops::kVerdictSize)});
+  optimizer_.append(job.program, constants_,
+                    {figures.col_range(0, objective.losses()), input.rate, results.col_range(0, ops::kVerdictSize)});
   end(job, results);
-  return job;
+  return {objective, std::move(job)};
 }
 
-StepResult Workload::step_result(int depth, std::span<const float> values) const {
-  const ops::Readouts readouts = training_readouts(depth);
-  std::vector<double> losses(readouts.count());
-  for (std::size_t i = ops::kVerdictSize; i < values.size(); ++i)
-    losses[(i - ops::kVerdictSize) % losses.size()] += values[i];
-  return {
-      .objective = std::inner_product(losses.begin(), losses.end(), objective_weights(spec_.model, depth).begin(), 0.0),
-      .loss = losses[readouts.index_of_mean(depth)],
-      .iteration_losses = {losses.begin(), losses.begin() + depth},
-      .gradient_norm = values[ops::kGradientNorm],
-      .skipped = values[ops::kSkipped] != 0};
+StepResult Workload::step_result(int depth, std::span<const float> values, int shortcut) const {
+  StepResult result = steps_.at(kind_of(depth, shortcut)).objective.read(values.subspan(ops::kVerdictSize));
+  result.gradient_norm = values[ops::kGradientNorm];
+  result.skipped = values[ops::kSkipped] != 0;
+  return result;
 }
 
-// The results are the nats of each row, readout by readout.
-Job Workload::make_scoring() {
-  Job job{Program("scoring", backend_)};
-  const ops::Receive input = begin(job, spec_.batch);
+Job Workload::make_scoring(bool exiting) {
+  Job job{Program(exiting ? "exiting" : "scoring", backend_)};
+  const ops::Receive input = begin(job, spec_.batch, spec_.seq_len);
   Pass pass(job.program, constants_, {.training = false});
-  const Tensor nats =
-      looped_losses(pass, spec_.model, parameters_,
-                    {input.tokens, spec_.seq_len, spec_.deepest_trained, {scoring_readouts(), input.targets}});
-  const Tensor results = make_tensor("results", DType::f32, 1, nats.rows * spec_.batch);
-  job.program.add("loss", ops::SumRows{nats.reshaped(results.cols, spec_.seq_len), results});
-  end(job, results);
+  Block block(model_in(pass, spec_.seq_len));
+  const int rows =
+      exiting ? FindingRows{spec_.deepest_trained}.of_exiting() : FindingRows{spec_.score_depth}.of_measuring();
+  const Tensor findings = make_tensor("findings", DType::f32, rows, input.tokens.cols);
+  if (exiting) {
+    run_with_exits(block,
+                   {{spec_.token_rule, spec_.deepest_trained, input.rate}, input.tokens, input.targets, findings});
+  } else {
+    measure_depths(block, input.tokens, input.targets, spec_.score_depth, findings);
+  }
+  end(job, findings);
   return job;
 }
 
-RowScores Workload::row_scores(std::span<const float> values) const {
-  const auto rows_of = [&](int readout) {
-    const auto rows = values.subspan(static_cast<std::size_t>(readout) * spec_.batch, spec_.batch);
-    return std::vector<float>(rows.begin(), rows.end());
-  };
-  RowScores scores;
-  for (int k = 1; k <= spec_.score_depth; ++k) {
-    scores.mean.push_back(rows_of(scoring_readouts().index_of_mean(k)));
-    scores.alone.push_back(rows_of(k - 1));
+Job Workload::make_decoding(int depth) {
+  const bool exits = depth == kWithExits;
+  const int bytes = exits ? 1 : DecodingSpec::kRun;
+  const int findings = exits ? FindingRows{spec_.deepest_trained}.of_exiting() : 0;
+  const DecodingState& state = *decoding_state_;
+  Job job{Program(exits ? "decoding with exits" : fmt::format("decoding at depth {}", depth), backend_)};
+  const ops::Receive input = begin(job, bytes * spec_.batch, 1);
+  Pass pass(job.program, constants_, {.training = false});
+  DecodingBlock block(model_in(pass, 1), state);
+  const Tensor results = make_tensor("results", DType::f32, findings + bytes, spec_.batch);
+  for (int byte = 0; byte < bytes; ++byte) {
+    const Tensor given = input.targets.col_range(byte * spec_.batch, spec_.batch);
+    if (exits) {
+      run_with_exits(block, {{spec_.token_rule, spec_.deepest_trained, input.rate, input.tokens},
+                             state.tokens,
+                             given,
+                             results,
+                             state.logits,
+                             true});
+    } else {
+      block.predict(depth, given);
+    }
+    job.program.add("sample", ops::Sample{spec_.decoding->sampling, state.logits, given, state.position, state.tokens,
+                                          results.row_range(findings + byte, 1)});
   }
-  return scores;
+  end(job, results);
+  return job;
 }
 
 std::vector<StateTensor> Workload::weights() const {
@@ -137,8 +162,10 @@ std::vector<StateTensor> Workload::state() const {
 
 std::vector<const Program*> Workload::programs() const {
   std::vector<const Program*> all;
-  for (const auto& [depth, job] : steps_) all.push_back(&job.program);
+  for (const auto& [kind, step] : steps_) all.push_back(&step.job.program);
+  for (const auto& [depth, job] : decoding_) all.push_back(&job.program);
   if (scoring_) all.push_back(&scoring_->program);
+  if (exiting_) all.push_back(&exiting_->program);
   return all;
 }
 

@@ -4,11 +4,22 @@
 #include <optional>
 
 #include "graphs/memory_plan.hpp"
-#include "graphs/models/looped.hpp"
+#include "graphs/models/looped_inference.hpp"
+#include "graphs/models/looped_objective.hpp"
 #include "graphs/models/optimizer.hpp"
 #include "kernels/ring/ring.hpp"
 
 namespace rondo {
+
+struct DecodingSpec {
+  /// Bytes per replay at a fixed depth, so that the two ends of the rings cost little.
+  static constexpr int kRun = 8;
+
+  int capacity = 0;
+  std::vector<int> depths;  ///< each gets a job of kRun bytes
+  bool exits = false;       ///< whether there is also a job of one byte, in which each row stops for itself
+  ops::Sampling sampling;
+};
 
 struct WorkloadSpec {
   LoopedConfig model;
@@ -17,8 +28,11 @@ struct WorkloadSpec {
   int seq_len = 1;
   int accumulate = 1;
   std::vector<int> depths;  ///< each gets a training step
-  int score_depth = 0;      ///< if not 0, a scoring pass gives every depth up to this one
-  int deepest_trained = 1;  ///< whose `iter_embed` deeper iterations of the scoring pass reuse
+  int deepest_trained = 1;
+  int score_depth = 0;  ///< if not 0, a scoring pass measures every depth up to this one, at least `deepest_trained`
+  ops::ExitRule token_rule =
+      ops::ExitRule::none;               ///< by which tokens stop; with a scoring pass, there is an exiting one too
+  std::optional<DecodingSpec> decoding;  ///< of `batch` rows
   bool stack_weight_gradients = false;
   bool keep_logits = false;  ///< so that they can be read after a step
   PlanOptions plan;
@@ -32,30 +46,25 @@ struct Job {
   Tensor logits;  ///< with `keep_logits`: of the mean of all iterations
 };
 
-/// Means over a step's tokens, in nats.
-struct StepResult {
-  double objective = 0;
-  double loss = 0;                       ///< of the mean of all iterations
-  std::vector<double> iteration_losses;  ///< of each alone
-  double gradient_norm = 0;
-  bool skipped = false;
-};
-
-/// The nats of each row of a scoring pass, by depth less one.
-struct RowScores {
-  std::vector<std::vector<float>> mean, alone;
-};
-
 class Workload {
  public:
   Workload(WorkloadSpec spec, Backend backend);
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
-  [[nodiscard]] const Job& step(int depth) const { return steps_.at(depth); }
-  [[nodiscard]] StepResult step_result(int depth, std::span<const float> values) const;
+  /// `shortcut` only matters to a dual trajectory.
+  [[nodiscard]] const Job& step(int depth, int shortcut = 1) const { return steps_.at(kind_of(depth, shortcut)).job; }
+  [[nodiscard]] StepResult step_result(int depth, std::span<const float> values, int shortcut = 1) const;
+
+  // These send FindingRows. An exiting job takes its threshold in the place of a rate.
   [[nodiscard]] const Job& scoring() const { return scoring_.value(); }
-  [[nodiscard]] RowScores row_scores(std::span<const float> values) const;
+  [[nodiscard]] const Job& exiting() const { return exiting_.value(); }
+
+  // For each byte and row, these take a depth to stop at and the next byte of the prompt (or -1), and send the byte
+  // that was picked. The second sends it after its FindingRows.
+  [[nodiscard]] const Job& decoding(int depth) const { return decoding_.at(depth); }
+  [[nodiscard]] const Job& decoding_with_exits() const { return decoding_.at(kWithExits); }
+  [[nodiscard]] const DecodingState& decoding_state() const { return decoding_state_.value(); }
 
   [[nodiscard]] const WorkloadSpec& spec() const { return spec_; }
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
@@ -68,11 +77,24 @@ class Workload {
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
 
  private:
-  [[nodiscard]] ops::Readouts scoring_readouts() const { return {spec_.score_depth, 2}; }
-  ops::Receive begin(Job& job, int rows) const;
+  static constexpr int kWithExits = 0;
+
+  struct Step {
+    LoopedObjective objective;
+    Job job;
+  };
+
+  [[nodiscard]] StepKind kind_of(int depth, int shortcut) const {
+    return {depth, spec_.model.dual_trajectory ? shortcut : 0};
+  }
+  [[nodiscard]] Looped model_in(Pass& pass, int seq_len) const {
+    return {pass, spec_.model, parameters_, spec_.deepest_trained, seq_len};
+  }
+  ops::Receive begin(Job& job, int rows, int seq_len) const;
   void end(Job& job, const Tensor& results) const;
-  Job make_step(int depth);
-  Job make_scoring();
+  Step make_step(StepKind kind);
+  Job make_scoring(bool exiting);
+  Job make_decoding(int depth);
 
   WorkloadSpec spec_;
   Backend backend_;
@@ -80,8 +102,10 @@ class Workload {
   Optimizer optimizer_;
   Constants constants_;
   ops::Ring ring_;
-  std::map<int, Job> steps_;
-  std::optional<Job> scoring_;
+  std::map<StepKind, Step> steps_;
+  std::optional<Job> scoring_, exiting_;
+  std::optional<DecodingState> decoding_state_;
+  std::map<int, Job> decoding_;
   MemoryPlan plan_;
 };
 

@@ -5,18 +5,6 @@
 namespace rondo::ops {
 namespace {
 
-/// Rotates the halves of a head against each other; `direction` -1 undoes it.
-void rotate(float* x, const float* rope, int head_dim, float direction) {
-  const int half = head_dim / 2;
-  for (int i = 0; i < half; ++i) {
-    const float a = x[i];
-    const float b = x[half + i];
-    const float sine = direction * rope[half + i];
-    x[i] = a * rope[i] - b * sine;
-    x[half + i] = b * rope[i] + a * sine;
-  }
-}
-
 /// One block of one head's queries, with the keys and values that it can see and its matrix of probabilities.
 class QueryBlock {
  public:
@@ -90,7 +78,7 @@ void Attention::run() const {
   for (int token = 0; token < shape.tokens(); ++token) {
     for (int col = 0; col < turned.cols; col += dim) {
       cpu::rms_norm(in[token] + col, col < shape.width() ? q_gains[0] : k_gains[0], turned[token] + col, dim);
-      rotate(turned[token] + col, angles[token % shape.seq_len], dim, 1);
+      cpu::rotate(turned[token] + col, angles[token % shape.seq_len], dim, 1);
     }
   }
   for_each_block(*this, [&](const QueryBlock& b, int head) { cpu::multiply(b.p, b.v, b.queries(out, head)); });
@@ -130,7 +118,7 @@ void AttentionBackward::run() const {
     for (int token = part; token < shape.tokens(); token += parts) {
       for (int col = 0; col < forward.rotated.cols; col += dim) {
         const bool query = col < shape.width();
-        rotate(d_in[token] + col, angles[token % shape.seq_len], dim, -1);
+        cpu::rotate(d_in[token] + col, angles[token % shape.seq_len], dim, -1);
         cpu::rms_norm_backward(in[token] + col, query ? q_gains[0] : k_gains[0], d_in[token] + col,
                                query ? q_partials[part] : k_partials[part], dim);
       }

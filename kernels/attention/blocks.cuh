@@ -283,6 +283,11 @@ class Rotation {
     return x * cosine_ + generate<8>([&](int i) { return __shfl_xor_sync(kAllLanes, x[i], D / 16); }) * sine_;
   }
 
+  /// Of RMSNorm(x) * gain.
+  [[nodiscard]] __device__ Floats8 normalized(const Floats8& x, const Floats8& gain) const {
+    return (*this)(x * inverse_rms(sum_lanes<D / 8>(dot(x, x)), D) * gain);
+  }
+
  private:
   Floats8 cosine_, sine_;
 };

@@ -22,9 +22,8 @@ __global__ void attention_rotate(Views v) {
   const Rotation<D> rotate(v.rope[token % v.shape.seq_len], column, 1);
 #pragma unroll
   for (int i = 0; i < kRotateHeads; ++i) {
-    const Floats8 x = unpack(heads[i]);
     const Floats8 gain = load((first + i < v.shape.heads ? v.q_gain : v.k_gain)[0] + column);
-    const Floats8 turned = rotate(x * inverse_rms(sum_lanes<D / 8>(dot(x, x)), D) * gain);
+    const Floats8 turned = rotate.normalized(unpack(heads[i]), gain);
     if (inside(first + i)) store(v.rotated[token] + (first + i) * D + column, turned);
   }
 }

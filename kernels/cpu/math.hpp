@@ -72,6 +72,28 @@ inline void rms_norm_backward(const float* x, const float* gain, float* gradient
   add_scaled(gradient, -dot(gradient, x, n) * r * r / static_cast<float>(n), x, n);
 }
 
+/// Rotates the halves of a head against each other; `direction` -1 undoes it.
+inline void rotate(float* x, const float* rope, int head_dim, float direction) {
+  const int half = head_dim / 2;
+  for (int i = 0; i < half; ++i) {
+    const float a = x[i];
+    const float b = x[half + i];
+    const float sine = direction * rope[half + i];
+    x[i] = a * rope[i] - b * sine;
+    x[half + i] = b * rope[i] + a * sine;
+  }
+}
+
+inline float inverse_length(const float* x, int n) { return 1 / std::sqrt(dot(x, x, n) + kNormEpsilon); }
+
+/// A token's mean over iterations `begin` up to `end`, in a matrix with a slice of `tokens` rows for each.
+inline std::vector<float> mean_of_slices(In matrix, int tokens, int token, int begin, int end) {
+  std::vector<float> mean(matrix.cols);
+  for (int n = begin; n < end; ++n)
+    add_scaled(mean.data(), 1 / static_cast<float>(end - begin), matrix[n * tokens + token], matrix.cols);
+  return mean;
+}
+
 /// `rows` x `cols` of a matrix, from (`row`, `col`) on.
 template <class T>
 View<T> block(View<T> matrix, int row, int col, int rows, int cols) {

@@ -12,8 +12,6 @@ using Vector = std::vector<float>;
 
 enum Part : std::uint8_t { kQuery, kKey, kValue, kParts };
 
-float inverse_length(const float* x, int n) { return 1 / std::sqrt(cpu::dot(x, x, n) + kNormEpsilon); }
-
 /// One head of one sequence. Its state is a dim x dim matrix, keys down and values across.
 class Head {
  public:
@@ -83,7 +81,7 @@ class Head {
         for (int i = 0; i < dim; ++i) sum[i] += x[t - back][i] * tap(part, i, Kda::kTaps - 1 - back);
       }
       std::transform(sum, sum + dim, y, cpu::silu);
-      if (part != kValue) cpu::scale(y, inverse_length(y, dim), dim);
+      if (part != kValue) cpu::scale(y, cpu::inverse_length(y, dim), dim);
     }
   }
 
@@ -179,7 +177,7 @@ class HeadBackward {
       if (part != kValue) {
         std::transform(sum, sum + dim_, y.begin(), cpu::silu);
         cpu::add_scaled(gradient, -cpu::dot(gradient, h_.at(part, t), dim_), h_.at(part, t), dim_);
-        cpu::scale(gradient, inverse_length(y.data(), dim_), dim_);
+        cpu::scale(gradient, cpu::inverse_length(y.data(), dim_), dim_);
       }
       for (int i = 0; i < dim_; ++i) {
         const float d_sum = gradient[i] * cpu::silu_slope(sum[i]);

@@ -61,9 +61,9 @@ void AdamW::run() const {
   const cpu::In g = gradients;
   const cpu::Out m = first, v = second;
   move_weights(update, [&](int row, int i) {
-    const float clipped = g[row][i] * decided[kClip];
-    m[row][i] = toward(m[row][i], clipped, constants.beta1);
-    v[row][i] = toward(v[row][i], clipped * clipped, constants.beta2);
+    const float gradient = g[row][i] * (clipped ? decided[kClip] : 1);
+    m[row][i] = toward(m[row][i], gradient, constants.beta1);
+    v[row][i] = toward(v[row][i], gradient * gradient, constants.beta2);
     const float spread = std::sqrt(v[row][i] * decided[kSecondCorrection]) + static_cast<float>(constants.epsilon);
     return m[row][i] * decided[kFirstCorrection] / spread;
   });

@@ -93,11 +93,11 @@ struct UpdateViews {
 };
 
 __global__ void adamw(OptimizerConstants constants, View<const float> gradients, View<float> first, View<float> second,
-                      UpdateViews update) {
+                      UpdateViews update, bool clipped) {
   await_inputs();
   if (update.skipped()) return;
   const float* verdict = update.verdict[0];
-  const Values g = load<4>(mine(gradients)) * verdict[kClip];
+  const Values g = load<4>(mine(gradients)) * (clipped ? verdict[kClip] : 1);
   const Values m = toward(load<4>(mine(first)), g, constants.beta1);
   const Values v = toward(load<4>(mine(second)), g * g, constants.beta2);
   update.move(generate<4>([&](int i) {
@@ -132,7 +132,8 @@ void GradientNorm::launch(CudaContext& context) const {
 }
 
 void AdamW::launch(CudaContext& context) const {
-  launch_kernel(context, adamw, {gradients.rows, kThreads}, constants, gradients, first, second, UpdateViews(update));
+  launch_kernel(context, adamw, {gradients.rows, kThreads}, constants, gradients, first, second, UpdateViews(update),
+                clipped);
 }
 
 void MuonDirection::launch(CudaContext& context) const {

@@ -54,6 +54,7 @@ struct AdamW {
   Tensor first;
   Tensor second;
   WeightUpdate update;
+  bool clipped = true;
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

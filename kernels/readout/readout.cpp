@@ -14,10 +14,8 @@ class Stack {
       : matrix_(matrix), readouts_(readouts), token_(token), gradients_(readouts.depth, Vector(matrix.padded_cols)) {}
 
   [[nodiscard]] Vector mean(int readout) const {
-    Vector sum(matrix_.cols);
-    for (int n = readouts_.begin(readout); n < readouts_.end(readout); ++n)
-      cpu::add_scaled(sum.data(), share(readout), matrix_[row(n)], matrix_.cols);
-    return sum;
+    return cpu::mean_of_slices(matrix_, matrix_.rows / readouts_.depth, token_, readouts_.begin(readout),
+                               readouts_.end(readout));
   }
 
   /// Adds `factor` * `x` to the gradient of that mean.
@@ -46,8 +44,9 @@ class Stack {
 }  // namespace
 
 Footprint Readout::footprint() const {
-  require(readouts.first_mean >= 2 && readouts.count() <= Readouts::kMost && losses.rows == readouts.count() &&
-              outputs.rows == readouts.depth * targets.cols && (!d_outputs || std::ssize(weights) == readouts.count()),
+  require(readouts.first_mean >= 2 && readouts.count() <= Readouts::kMost &&
+              losses.rows == readouts.count() + std::ssize(pulls) && outputs.rows == readouts.depth * targets.cols &&
+              (!d_outputs || std::ssize(weights) == losses.rows),
           "there is a slice per iteration, and a loss and a weight per readout");
   return {.reads = {outputs, products, targets},
           .writes = {losses, logits, d_outputs, d_outputs ? products : Tensor{}}};
@@ -60,21 +59,37 @@ void Readout::run() const {
   for (int token = 0; token < targets.cols; ++token) {
     const int target = View<const int>(targets)[0][token];
     Stack output(outputs, readouts, token), product(products, readouts, token);
-    for (int readout = 0; readout < readouts.count(); ++readout) {
-      const Vector x = output.mean(readout);
-      const float r = cpu::inverse_rms(x.data(), outputs.cols);
+    const auto scale_of = [&](int readout) { return cpu::inverse_rms(output.mean(readout).data(), outputs.cols); };
+    const auto logits_of = [&](int readout) {
       Vector z = product.mean(readout);
-      cpu::scale(z.data(), r, vocab);
-      if (kept && readout == readouts.index_of_mean(readouts.depth)) std::ranges::copy(z, kept[token]);
-      Vector dz = z;
+      cpu::scale(z.data(), scale_of(readout), vocab);
+      return z;
+    };
+    // Takes `dz`, the gradient of loss number `row`, back from a readout's logits.
+    const auto descend = [&](int row, int readout, const Vector& dz) {
+      if (!d_outputs || target < 0) return;
+      const float r = scale_of(readout);
+      product.add_gradient(readout, weights[row] * r, dz);
+      const float along =
+          cpu::dot(dz.data(), logits_of(readout).data(), vocab) * r * r / static_cast<float>(outputs.cols);
+      output.add_gradient(readout, -weights[row] * along, output.mean(readout));
+    };
+    if (kept) std::ranges::copy(logits_of(readouts.index_of_mean(readouts.depth)), kept[token]);
+    int row = 0;
+    for (; row < readouts.count(); ++row) {
+      Vector dz = logits_of(row);
+      const float wanted = dz[std::max(target, 0)];
       const float log_sum = cpu::softmax(dz.data(), vocab);
-      nats[readout][token] = target < 0 ? 0 : log_sum - z[target];
-      if (!d_outputs || target < 0) continue;
-      dz[target] -= 1;
-      product.add_gradient(readout, weights[readout] * r, dz);
-      output.add_gradient(
-          readout, -weights[readout] * cpu::dot(dz.data(), z.data(), vocab) * r * r / static_cast<float>(outputs.cols),
-          x);
+      nats[row][token] = target < 0 ? 0 : log_sum - wanted;
+      dz[std::max(target, 0)] -= 1;
+      descend(row, row, dz);
+    }
+    for (const Pull& pull : pulls) {
+      Vector dz = logits_of(pull.from);
+      cpu::add_scaled(dz.data(), -1, logits_of(pull.toward).data(), vocab);
+      nats[row][token] = target < 0 ? 0 : cpu::dot(dz.data(), dz.data(), vocab) / static_cast<float>(vocab);
+      cpu::scale(dz.data(), 2 / static_cast<float>(vocab), vocab);
+      descend(row++, pull.from, dz);
     }
     if (!d_outputs) continue;
     product.write_gradients(products);

@@ -27,16 +27,24 @@ struct Readouts {
   }
 };
 
+/// A loss that draws one readout's logits toward another's, which count as constants: the mean of their squared
+/// differences.
+struct Pull {
+  int from = 0;  ///< at most one Pull per readout
+  int toward = 0;
+};
+
 struct Readout {
   Readouts readouts;
   Tensor outputs;   ///< a slice of rows per iteration
   Tensor products;  ///< of the outputs with the folded head; with `d_outputs`, replaced by their gradient
   Tensor targets;   ///< one row; a negative target has no loss and no gradient
-  Tensor losses;    ///< float32 nats, a row per readout
+  Tensor losses;    ///< float32: a row of nats per readout, then a row per Pull
   Tensor logits;    ///< optional, float32: of the mean of all iterations
   /// Optional: gets the part of the outputs' gradient that does not pass through the head.
   Tensor d_outputs;
-  std::vector<float> weights;  ///< with `d_outputs`: what each loss of each readout counts in the objective
+  std::vector<float> weights;  ///< with `d_outputs`: what each loss of each row counts in the objective
+  std::vector<Pull> pulls;
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

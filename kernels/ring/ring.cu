@@ -38,6 +38,14 @@ __global__ void receive(RingViews ring, int seq_len, View<int> tokens, View<int>
   if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) rate[0][0] = reinterpret_cast<const InputHeader*>(slot)->rate;
 }
 
+/// For results that one block would take too long over.
+__global__ void send_bulk(RingViews ring, View<const float> values) {
+  await_inputs();
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  if (i < values.cols) ring.results[ring.slot()][Ring::kHeaderWords + i] = values[0][i];
+  __threadfence_system();
+}
+
 __global__ void send(RingViews ring, View<const float> values) {
   await_inputs();
   ResultHeader& header = ring.header();
@@ -57,6 +65,10 @@ void Receive::launch(CudaContext& context) const {
   launch_kernel(context, receive, {blocks, kThreads}, RingViews(ring), seq_len, tokens, targets, rate);
 }
 
-void Send::launch(CudaContext& context) const { launch_kernel(context, send, {1, kThreads}, RingViews(ring), values); }
+void Send::launch(CudaContext& context) const {
+  const bool bulk = values.cols > 16 * kThreads;
+  if (bulk) launch_kernel(context, send_bulk, {ceil_div(values.cols, kThreads), kThreads}, RingViews(ring), values);
+  launch_kernel(context, send, {1, kThreads}, RingViews(ring), bulk ? Tensor{} : values);
+}
 
 }  // namespace rondo::ops

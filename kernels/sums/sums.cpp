@@ -23,8 +23,8 @@ Footprint SumPartials::footprint() const {
   require(entries.size() <= kMaxEntries, "the table of partials fits a kernel's arguments");
   Footprint all;
   for (const Entry& entry : entries) {
-    require(entry.gradient.cols % kColumns == 0 && (!entry.partials || entry.partials.cols == entry.gradient.cols),
-            "partials are as wide as their gradient, a multiple of 8");
+    require(!entry.partials || entry.partials.cols == round_up(entry.gradient.cols, kColumns),
+            "partials are as wide as their gradient");
     all.reads.push_back(entry.partials);
     all.writes.push_back(entry.gradient);
   }

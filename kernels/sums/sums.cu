@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads) sum_rows(View<const float> in, View<
 struct Table {
   struct Entry {
     View<const float> partials;
-    float* gradient;
+    View<float> gradient;
     bool accumulate;
   };
   int size;
@@ -51,8 +51,12 @@ __global__ void __launch_bounds__(kThreads) sum_partials(const __grid_constant__
     for (const auto& row : rows) sum += row;
   }
   sum = Reduce(storage).Reduce(sum, [](const auto& a, const auto& b) { return a + b; });
-  float* out = entry.gradient + column;
-  if (threadIdx.x == 0) store(out, entry.accumulate ? sum + load(out) : sum);
+  if (threadIdx.x != 0) return;
+  float* out = entry.gradient[0] + column;
+#pragma unroll
+  for (int i = 0; i < kColumns; ++i) {
+    if (column + i < entry.gradient.cols) out[i] = entry.accumulate ? out[i] + sum[i] : sum[i];
+  }
 }
 
 }  // namespace
@@ -66,7 +70,7 @@ void SumPartials::launch(CudaContext& context) const {
   int blocks = 0;
   for (const Entry& entry : entries) {
     table.first_block[table.size] = blocks;
-    table.entries[table.size++] = {entry.partials, View<float>(entry.gradient).data, entry.accumulate};
+    table.entries[table.size++] = {entry.partials, entry.gradient, entry.accumulate};
     blocks += ceil_div(entry.gradient.cols, kColumns);
   }
   launch_kernel(context, sum_partials, {blocks, kThreads}, table);

@@ -24,7 +24,7 @@ struct SumPartials {
 
   struct Entry {
     Tensor partials;  ///< empty for a gradient of zero
-    Tensor gradient;  ///< one row, a multiple of kColumns long
+    Tensor gradient;  ///< one row; the partials are that long, rounded up to a multiple of kColumns
     bool accumulate = false;
   };
   std::vector<Entry> entries;

@@ -6,21 +6,25 @@
 #include <numbers>
 #include <string_view>
 
+#include "kernels/tensor.hpp"
+
 namespace rondo {
 
 class Random {
  public:
-  explicit Random(std::uint64_t seed) : key_(scramble(seed)) {}
+  RONDO_HOST_DEVICE explicit Random(std::uint64_t seed) : key_(scramble(seed)) {}
 
   /// An independent stream for each label.
-  [[nodiscard]] Random split(std::uint64_t label) const { return Random(bits(label)); }
+  [[nodiscard]] RONDO_HOST_DEVICE Random split(std::uint64_t label) const { return Random(bits(label)); }
   [[nodiscard]] Random split(std::string_view label) const {
     Random stream = *this;
     for (const unsigned char c : label) stream = stream.split(c);
     return stream;
   }
 
-  [[nodiscard]] std::uint64_t bits(std::uint64_t counter) const { return scramble(key_ + scramble(counter)); }
+  [[nodiscard]] RONDO_HOST_DEVICE std::uint64_t bits(std::uint64_t counter) const {
+    return scramble(key_ + scramble(counter));
+  }
 
   /// From 0 up to `limit`, for limits so far below 2^64 that the bias of a remainder is nothing.
   [[nodiscard]] std::int64_t below(std::uint64_t counter, std::int64_t limit) const {
@@ -37,7 +41,7 @@ class Random {
 
  private:
   /// SplitMix64, by Steele, Lea and Flood.
-  static std::uint64_t scramble(std::uint64_t x) {
+  RONDO_HOST_DEVICE static std::uint64_t scramble(std::uint64_t x) {
     x += 0x9E3779B97F4A7C15;
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
     x = (x ^ x >> 27) * 0x94D049BB133111EB;

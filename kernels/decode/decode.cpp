@@ -1,0 +1,122 @@
+#include "kernels/cpu/math.hpp"
+#include "kernels/decode/sampling.hpp"
+
+namespace rondo::ops {
+
+using Vector = std::vector<float>;
+
+Footprint Project::footprint() const {
+  require(weight.cols == x.cols && weight.rows == (gated ? 2 : 1) * out.cols, "the shapes of a product agree");
+  return {.reads = {x, shift, gain, weight, residual, residual_shift},
+          .writes = {out},
+          .flops = 2.0 * x.rows * static_cast<double>(weight.size())};
+}
+
+void Project::run() const {
+  const cpu::In in = x, w = weight;
+  const cpu::Out result = out;
+  cpu::clear(result);
+  for (int row = 0; row < in.rows; ++row) {
+    Vector input(in[row], in[row] + in.cols);
+    if (shift) cpu::add_scaled(input.data(), 1, cpu::In(shift)[0], in.cols);
+    if (normalize) cpu::scale(input.data(), cpu::inverse_rms(input.data(), in.cols), in.cols);
+    if (gain) std::transform(input.begin(), input.end(), cpu::In(gain)[0], input.begin(), std::multiplies{});
+#pragma omp parallel for if (weight.size() > 1 << 16)
+    for (int i = 0; i < result.cols; ++i) {
+      const float y = cpu::dot(w[i], input.data(), in.cols);
+      result[row][i] = gated ? cpu::silu(y) * cpu::dot(w[result.cols + i], input.data(), in.cols) : y;
+    }
+    if (residual) cpu::add_scaled(result[row], 1, cpu::In(residual)[row], result.cols);
+    if (residual_shift) cpu::add_scaled(result[row], 1, cpu::In(residual_shift)[0], result.cols);
+  }
+}
+
+Footprint KdaStep::footprint() const {
+  return {.reads = {in.qkv, in.decay, in.gate, in.beta, weights.conv, weights.decay_bias, weights.norm},
+          .writes = {history, state, out}};
+}
+
+void KdaStep::run() const {
+  const int dim = shape.head_dim;
+  const int channels = in.qkv.cols;
+  const cpu::In taps = weights.conv;
+  for (int row = 0; row < shape.batch; ++row) {
+    float* past = cpu::Out(history)[row];
+    const float* now = cpu::In(in.qkv)[row];
+    Vector activated(channels);
+    for (int c = 0; c < channels; ++c) {
+      activated[c] = cpu::silu(cpu::dot(
+          taps[c], std::array{past[c], past[channels + c], past[2 * channels + c], now[c]}.data(), Kda::kTaps));
+    }
+    std::copy_n(now, channels, std::shift_left(past, past + 3 * channels, channels));
+    for (int head = 0; head < shape.heads; ++head) {
+      const int first = head * dim;
+      float *q = &activated[first], *k = q + shape.width(), *error = k + shape.width();
+      for (float* x : {q, k}) cpu::scale(x, cpu::inverse_length(x, dim), dim);
+      float* s = cpu::Out(state)[row * shape.heads + head];
+      for (int i = 0; i < dim; ++i) {
+        const float logit = cpu::In(in.decay)[row][first + i] + cpu::In(weights.decay_bias)[0][first + i];
+        cpu::scale(s + i * dim, std::exp(Kda::kDecayFloor * cpu::sigmoid(logit)), dim);
+        cpu::add_scaled(error, -k[i], s + i * dim, dim);
+      }
+      const float beta = cpu::sigmoid(cpu::In(in.beta)[row][head]);
+      Vector recalled(dim);
+      for (int i = 0; i < dim; ++i) {
+        cpu::add_scaled(s + i * dim, beta * k[i], error, dim);
+        cpu::add_scaled(recalled.data(), q[i] / std::sqrt(static_cast<float>(dim)), s + i * dim, dim);
+      }
+      float* result = cpu::Out(out)[row] + first;
+      cpu::rms_norm(recalled.data(), cpu::In(weights.norm)[0], result, dim);
+      for (int i = 0; i < dim; ++i) result[i] *= cpu::sigmoid(cpu::In(in.gate)[row][first + i]);
+    }
+  }
+}
+
+Footprint AttentionStep::footprint() const {
+  return {.reads = {qkv, q_gain, k_gain, rope, position}, .writes = {cache, out}};
+}
+
+void AttentionStep::run() const {
+  const int dim = shape.head_dim;
+  const cpu::Out kept = cache, result = out;
+  cpu::clear(result);
+  for (int row = 0; row < shape.batch; ++row) {
+    const int now = View<const int>(position)[0][row];
+    const float* in = cpu::In(qkv)[row];
+    const auto prepare = [&](int head, const Tensor& gain, float* to) {
+      cpu::rms_norm(in + head * dim, cpu::In(gain)[0], to, dim);
+      cpu::rotate(to, cpu::In(rope)[now], dim, 1);
+    };
+    float* newest = kept[row * shape.seq_len + now];
+    std::copy_n(in + shape.width(), kept.cols, newest);
+    for (int head = 0; head < kv_heads; ++head) prepare(shape.heads + head, k_gain, newest + head * dim);
+    for (int head = 0; head < shape.heads; ++head) {
+      Vector q(dim), p(now + 1);
+      prepare(head, q_gain, q.data());
+      const auto key = [&](int t) { return kept[row * shape.seq_len + t] + head / (shape.heads / kv_heads) * dim; };
+      for (int t = 0; t <= now; ++t) p[t] = cpu::dot(q.data(), key(t), dim) / std::sqrt(static_cast<float>(dim));
+      cpu::softmax(p.data(), now + 1);
+      for (int t = 0; t <= now; ++t) cpu::add_scaled(result[row] + head * dim, p[t], key(t) + kv_heads * dim, dim);
+    }
+  }
+}
+
+void Sample::run() const {
+  for (int row = 0; row < logits.rows; ++row) {
+    const float* z = cpu::In(logits)[row];
+    int& now = View<int>(position)[0][row];
+    const float top = *std::max_element(z, z + kBytes);
+    Vector odds(kBytes), draws(kBytes);
+    for (int byte = 0; byte < kBytes; ++byte) odds[byte] = odds_of(z[byte], top, sampling);
+    for (int byte = 0; byte < kBytes; ++byte) {
+      const bool allowed = unrestricted(sampling) || Standing(z, odds.data(), byte).allowed(sampling);
+      draws[byte] = allowed ? perturbed(z[byte], sampling, row, now, byte) : -INFINITY;
+    }
+    const int next = View<const int>(given)[0][row];
+    View<int>(tokens).data[row] = next >= 0 ? next : static_cast<int>(std::ranges::max_element(draws) - draws.begin());
+    cpu::Out(picked).data[row] = static_cast<float>(View<int>(tokens).data[row]);
+    ++now;
+  }
+}
+
+}  // namespace rondo::ops

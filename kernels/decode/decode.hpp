@@ -1,0 +1,77 @@
+// The ops of a decoding step, which has one token per row. Its time is that of its launches, so they are few.
+#pragma once
+
+#include "kernels/kda/kda.hpp"
+
+namespace rondo::ops {
+
+/// A product of a few rows, with what stands before and after it:
+///
+///     y = weight * (gain * (x + shift)), over the RMS of x + shift if `normalize`
+///     out = (`gated` ? SwiGLU(y) : y) + residual + residual_shift
+struct Project {
+  Tensor x;
+  Tensor shift, gain;  ///< optional
+  bool normalize = false;
+  Tensor weight;  ///< must not change while the Program runs: it is read before the op's other inputs are ready
+  bool gated = false;
+  Tensor residual, residual_shift;  ///< optional
+  Tensor out;
+
+  [[nodiscard]] Footprint footprint() const;
+  void run() const;
+  void launch(CudaContext& context) const;
+};
+
+/// One more token of KDA.
+struct KdaStep {
+  HeadShape shape;
+  KdaInputs in;
+  KdaWeights weights;
+  Tensor history;  ///< float32, per row: the last three `qkv`, oldest first
+  Tensor state;    ///< float32, a row per head of each row
+  Tensor out;
+
+  [[nodiscard]] Footprint footprint() const;
+  void run() const;
+  void launch(CudaContext& context) const;
+};
+
+/// One more token of attention. `shape.seq_len` is the capacity of the cache.
+struct AttentionStep {
+  HeadShape shape;
+  int kv_heads = 0;
+  Tensor qkv, q_gain, k_gain, rope;
+  Tensor position;  ///< int32
+  Tensor cache;     ///< per row and position: the rotated keys, then the values
+  Tensor out;
+
+  [[nodiscard]] Footprint footprint() const;
+  void run() const;
+  void launch(CudaContext& context) const;
+};
+
+struct Sampling {
+  float temperature = 1;  ///< 0 takes the likeliest byte
+  int top_k = 256;
+  float top_p = 1;
+  std::uint64_t seed = 0;
+};
+
+/// Picks each row's next byte, and moves on to the next position.
+struct Sample {
+  static constexpr int kBytes = 256;  ///< ids past these are never picked
+
+  Sampling sampling;
+  Tensor logits;    ///< float32
+  Tensor given;     ///< int32: the next byte where a prompt has one, and else -1
+  Tensor position;  ///< int32, one per row
+  Tensor tokens;    ///< int32
+  Tensor picked;    ///< the same as float32, to be sent
+
+  [[nodiscard]] Footprint footprint() const { return {.reads = {logits, given}, .writes = {position, tokens, picked}}; }
+  void run() const;
+  void launch(CudaContext& context) const;
+};
+
+}  // namespace rondo::ops
