@@ -8,7 +8,9 @@ add_custom_target(rondo_build_info
 rondo_library(rondo_runtime
   SOURCES
     bench.cpp checkpoint.cpp corpus.cpp dataset.cpp files.cpp metrics.cpp profile.cpp run_folder.cpp safetensors.cpp
-    schedule.cpp scoring.cpp selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
+    schedule.cpp scoring.cpp comparison.cpp experiment.cpp plot.cpp report.cpp tables.cpp
+    evaluation.cpp exit_policy.cpp frontier.cpp generation.cpp statistics.cpp verdict.cpp
+    selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
     ${build_info}
   USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash)
 add_dependencies(rondo_runtime rondo_build_info)

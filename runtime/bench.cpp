@@ -30,7 +30,8 @@ std::vector<profiling::HistoryRow> bench(const Settings& settings, const RunOpti
   Settings whole = settings;
   whole.steps *= std::ssize(settings.depths);
   for (Index step = 1; step <= whole.steps; ++step) {
-    stepper.submit({step, settings.depths[(step - 1) / settings.steps], rate_at(whole, step)});
+    stepper.submit(
+        {step, settings.depths[(step - 1) / settings.steps], rate_at(whole, step), shortcut_at(settings, step)});
   }
   stepper.drain();
   return stepper.history("bench", settings, options);

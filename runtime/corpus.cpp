@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace rondo {
 namespace {
@@ -84,6 +85,19 @@ void Corpus::read(Index offset, std::span<int> ids) const {
     next = std::ranges::transform(piece, next, [](std::byte byte) { return std::to_integer<int>(byte); }).out;
   });
   std::fill(next, ids.end(), -1);
+}
+
+std::string Corpus::text(Index offset, Index count) const {
+  std::string all;
+  for_pieces(offset, count,
+             [&](Bytes piece) { all.append(reinterpret_cast<const char*>(piece.data()), piece.size()); });
+  return all;
+}
+
+bool Corpus::contains(std::string_view passage) const {
+  return std::ranges::any_of(pieces_, [&](Bytes piece) {
+    return memmem(piece.data(), piece.size(), passage.data(), passage.size()) != nullptr;
+  });
 }
 
 std::string Corpus::digest() const {

@@ -19,6 +19,9 @@ class Corpus {
   [[nodiscard]] Index size() const { return ends_.empty() ? 0 : ends_.back(); }
   /// The bytes from `offset` on as token ids, and -1 past the end.
   void read(Index offset, std::span<int> ids) const;
+  [[nodiscard]] std::string text(Index offset, Index count) const;
+  /// Within one piece.
+  [[nodiscard]] bool contains(std::string_view passage) const;
   /// Appends `count` bytes of `other`, from `offset` on.
   void append(const Corpus& other, Index offset, Index count);
 

@@ -6,7 +6,6 @@
 #include <utility>
 
 namespace rondo {
-namespace {
 
 Dataset hold_out(const Corpus& whole) {
   constexpr Index kBlock = 4096;
@@ -23,8 +22,6 @@ Dataset hold_out(const Corpus& whole) {
   parts.training.append(whole, taken, whole.size() - taken);
   return parts;
 }
-
-}  // namespace
 
 Dataset open_dataset(const Settings& settings) {
   if (settings.data.empty()) throw std::invalid_argument("there is nothing to train on: name a file with --data");

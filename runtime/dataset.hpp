@@ -1,7 +1,7 @@
 // What a run trains on and scores on, and the order of its rows.
 #pragma once
 
-#include "graphs/random.hpp"
+#include "kernels/random.hpp"
 #include "runtime/corpus.hpp"
 #include "runtime/settings.hpp"
 
@@ -12,8 +12,11 @@ struct Dataset {
   Corpus held_out;  ///< empty if the corpus is too small to spare any
 };
 
-/// Without `eval` files, evenly spread blocks of the data are held out: 5 %, and at most 4 MiB. Which ones follows from
-/// the corpus's size alone.
+/// Evenly spread blocks: 5 %, and at most 4 MiB. Which ones follows from the corpus's size alone.
+Dataset hold_out(const Corpus& whole);
+
+/// Without `eval` files, part of the data is held out.
+
 Dataset open_dataset(const Settings& settings);
 
 /// Rows of seq_len + 1 bytes that start every seq_len. An epoch visits each once, in an order that is a pure function

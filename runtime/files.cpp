@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 namespace rondo {
 namespace {
@@ -83,6 +84,13 @@ void AtomicFile::commit(const fs::path& keep_old_as) {
   if (!keep_old_as.empty() && fs::exists(path_)) fs::rename(path_, keep_old_as);
   fs::rename(partial_, path_);
   File(fs::absolute(path_).parent_path(), O_RDONLY).sync();
+}
+
+nlohmann::ordered_json read_json(const fs::path& path) {
+  auto content = nlohmann::ordered_json::parse(MappedFile(path).text(), nullptr, false);
+  if (!content.is_object())
+    throw std::invalid_argument(fmt::format("{} is damaged: it is not a JSON object", path.string()));
+  return content;
 }
 
 void write_file(const fs::path& path, std::string_view text) {

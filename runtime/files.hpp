@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -68,6 +69,8 @@ class AtomicFile {
   std::filesystem::path path_, partial_;
   File file_;
 };
+
+nlohmann::ordered_json read_json(const std::filesystem::path& path);
 
 void write_file(const std::filesystem::path& path, std::string_view text);
 

@@ -27,10 +27,12 @@ class Interval {
     double objective = 0;
     double gradient_norm = 0;
     std::vector<Index> depth_draws, iteration_counts;
-    std::vector<double> iteration_losses;
+    std::vector<double> iteration_losses, displacements;
+    Index decider_steps = 0;
+    double decider_loss = 0;
 
     NLOHMANN_DEFINE_TYPE_INTRUSIVE(Sums, steps, counted, loss, objective, gradient_norm, depth_draws, iteration_counts,
-                                   iteration_losses)
+                                   iteration_losses, displacements, decider_steps, decider_loss)
   };
 
   Sums sums_;

@@ -110,11 +110,15 @@ Start::Start(Layers layers, const Notify& notify) {
 }
 
 void Start::fill_weights(Engine& engine) const {
-  if (init) {
-    init->load(engine, engine.workload().weights());
-  } else {
+  if (!init) {
     engine.initialize(settings.seed);
+    return;
   }
+  std::vector<StateTensor> weights = engine.workload().weights();
+  // A new decider starts from zero.
+  if (!init->settings().model.decider)
+    std::erase_if(weights, [](const StateTensor& w) { return w.name.starts_with("weights.decider."); });
+  init->load(engine, weights);
 }
 
 }  // namespace rondo

@@ -22,4 +22,9 @@ int depth_at(const Settings& settings, Index step) {
   return settings.depths[Random(settings.seed).split("depths").below(step, std::ssize(settings.depths))];
 }
 
+int shortcut_at(const Settings& settings, Index step) {
+  return 1 +
+         static_cast<int>(Random(settings.seed).split("shortcuts").below(step, std::max(settings.deepest() - 1, 1)));
+}
+
 }  // namespace rondo

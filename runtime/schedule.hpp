@@ -12,4 +12,7 @@ double rate_at(const Settings& settings, Index step);
 
 int depth_at(const Settings& settings, Index step);
 
+/// The shallower depth of a dual trajectory.
+int shortcut_at(const Settings& settings, Index step);
+
 }  // namespace rondo

@@ -1,103 +1,128 @@
 #include "runtime/scoring.hpp"
 
-#include <fmt/core.h>
-
-#include <numbers>
 #include <numeric>
 
+#include "kernels/decider/decider.hpp"
 #include "profiling/nvtx.hpp"
-#include "runtime/dataset.hpp"
 
 namespace rondo {
 namespace {
 
-Corpus own_held_out(const Checkpoint& model) {
-  const Settings& settings = model.settings();
-  Corpus held_out = settings.eval.empty() ? open_dataset(settings).held_out : Corpus(settings.eval);
-  if (held_out.digest() != model.progress().eval_digest) {
-    throw std::invalid_argument(
-        fmt::format("the run's held-out data has changed: it was {}, and is {}; name what to score with --data",
-                    model.progress().eval_digest, held_out.digest()));
+double sum_of(std::span<const float> values) { return std::reduce(values.begin(), values.end(), 0.0); }
+
+Json summarize_depth(const Window& w, int k) {
+  const auto bytes = static_cast<double>(w.text.size() - 1);
+  double mean = 0, alone = 0, gaining_rows = 0;
+  for (const Window::Row& row : w.rows) {
+    mean += row.mean[k - 1];
+    alone += row.alone[k - 1];
+    const auto gains = [&](double deeper) { return row.mean[k - 1] - deeper > double{ops::kRowGain} * row.length; };
+    if (k < w.deepest && std::any_of(row.mean.begin() + k, row.mean.begin() + w.deepest, gains)) ++gaining_rows;
   }
-  if (held_out.size() == 0) throw std::invalid_argument("the run held nothing out; name what to score with --data");
-  return held_out;
+  const auto move = [&](ops::Move which) { return w.moves[k - 1][which] / bytes; };
+  const auto unless = [](bool absent, double value) { return absent ? Json() : Json(value); };
+  const bool beyond = k > w.deepest;
+  const double skip_ratio = static_cast<double>(w.deepest - k) / w.deepest;
+  const Estimate step = w.gain(std::max(k - 1, 1), k);
+  return {{"depth", k},
+          {"trained", static_cast<bool>(w.trained[k - 1])},
+          {"extrapolated", beyond},
+          {"bpb", to_bits(mean / bytes)},
+          {"bpb_alone", to_bits(alone / bytes)},
+          {"gain", unless(k == 1, step.mean)},
+          {"paired_se", unless(k == 1 || step.groups < 2, step.error)},
+          {"oracle_rate", unless(beyond, static_cast<double>(w.gaining_positions[k - 1]) / bytes)},
+          {"oracle_rate_rows", unless(beyond, gaining_rows / static_cast<double>(w.rows.size()))},
+          {"cosine", move(ops::kAgreement)},
+          {"skip_ratio", unless(beyond, skip_ratio)},
+          {"eas", unless(beyond, std::sqrt(std::max(move(ops::kAgreement) * skip_ratio, 0.0)))},
+          {"displacement", move(ops::kDisplacement)},
+          {"move_ratio", unless(k == 1, move(ops::kMoveRatio))},
+          {"move_cosine", unless(k == 1, move(ops::kMoveCosine))}};
 }
 
 }  // namespace
 
-Json Scores::to_json() const {
-  Json list = Json::array();
-  for (const DepthScore& s : depths) {
-    list.push_back({{"depth", s.depth},
-                    {"trained", s.trained},
-                    {"extrapolated", s.extrapolated},
-                    {"bpb", s.bpb},
-                    {"bpb_alone", s.bpb_alone}});
-  }
-  return {{"bytes", bytes}, {"depths", list}};
+Corpus window_of(const Corpus& corpus, const Settings& settings, int index) {
+  Corpus window;
+  window.append(corpus, index * settings.eval_bytes, settings.eval_bytes + 1);
+  return window;
 }
 
-Scores score(Engine& engine, const Corpus& corpus, const Settings& settings) {
+void for_each_row(Engine& engine, const Job& job, float threshold, const Corpus& window,
+                  const std::function<void(const RowFindings&)>& visit) {
   const profiling::Range range("score");
-  const Workload& workload = engine.workload();
-  Scores scores{.bytes = std::min(settings.eval_bytes, corpus.size() - 1)};
-  for (int depth = 1; depth <= workload.spec().score_depth; ++depth) {
-    scores.depths.push_back({depth, std::ranges::binary_search(settings.depths, depth), depth > settings.deepest()});
-  }
+  const WorkloadSpec& spec = engine.workload().spec();
+  const Index bytes = window.size() - 1;
+  const int tokens = spec.batch * spec.seq_len;
+  Index visited = 0;
   const auto collect = [&] {
-    const RowScores rows = workload.row_scores(engine.collect().values);
-    for (std::size_t k = 0; k < scores.depths.size(); ++k) {
-      DepthScore& sum = scores.depths[k];
-      sum.bpb = std::accumulate(rows.mean[k].begin(), rows.mean[k].end(), sum.bpb);
-      sum.bpb_alone = std::accumulate(rows.alone[k].begin(), rows.alone[k].end(), sum.bpb_alone);
+    const std::vector<float> findings = engine.collect().values;
+    for (int first = 0; first < tokens && visited < bytes; first += spec.seq_len, visited += spec.seq_len) {
+      visit({&findings[first], tokens, static_cast<int>(std::min<Index>(spec.seq_len, bytes - visited))});
     }
   };
-
-  Corpus window;
-  window.append(corpus, 0, scores.bytes + 1);
-  const Index width = settings.seq_len + 1;
-  for (Index first = 0; first < scores.bytes; first += Index{settings.batch} * settings.seq_len) {
-    if (engine.full()) collect();
-    engine.submit(workload.scoring(), 0, [&](std::span<int> ids) {
-      for (Index row = 0; row < settings.batch; ++row)
-        window.read(first + row * settings.seq_len, ids.subspan(row * width, width));
+  for (Index first = 0; first < bytes; first += tokens) {
+    while (engine.full() || engine.ready()) collect();
+    engine.submit(job, threshold, [&](std::span<int> ids) {
+      const Index width = spec.seq_len + 1;
+      for (Index row = 0; row < spec.batch; ++row)
+        window.read(first + row * spec.seq_len, ids.subspan(row * width, width));
     });
   }
   while (engine.in_flight() > 0) collect();
-
-  const double nats_per_bit = static_cast<double>(scores.bytes) * std::numbers::ln2;
-  for (DepthScore& sum : scores.depths) {
-    sum.bpb /= nats_per_bit;
-    sum.bpb_alone /= nats_per_bit;
-  }
-  return scores;
 }
 
-Scores evaluate(const EvalRequest& request, const Notify& notify) {
-  for (const int depth : request.depths) {
-    if (depth >= 1 && depth <= LoopedConfig::kDepthLimit) continue;
-    throw std::invalid_argument(
-        fmt::format("depth {} is out of range: depths are scored from 1 to {}", depth, LoopedConfig::kDepthLimit));
-  }
-  const auto model = open_model(request.model, notify);
-  Layers layers{model->settings().to_json(), Json{{"accumulate", 1}}};
-  layers.insert(layers.end(), request.layers.begin(), request.layers.end());
-  Settings settings = make_settings(layers);
-  check_same_model(model->settings(), settings);
-  settings.depths = model->settings().depths;
-  const Corpus corpus = request.data.empty() ? own_held_out(*model) : Corpus(request.data);
-  if (corpus.size() < 2) throw std::invalid_argument("the data has one byte, and so none to predict");
+Window::Window(Engine& engine, const Corpus& corpus, const Settings& settings, int index)
+    : text(window_of(corpus, settings, index)),
+      deepest(settings.deepest()),
+      prompt_(ops::prompt_length(settings.seq_len)) {
+  for (int k = 1; k <= engine.workload().spec().score_depth; ++k) trained.push_back(settings.trains_mean_of(k));
+  gaining_positions.resize(trained.size());
+  moves.resize(trained.size());
+  for_each_row(engine, engine.workload().scoring(), 0, text, [&](const RowFindings& found) { add(found); });
+}
 
-  WorkloadSpec spec = settings.workload();
-  spec.depths = {};
-  spec.score_depth = request.depths.empty() ? settings.deepest() : std::ranges::max(request.depths);
-  Engine engine(spec, request.device, settings.executor_options(request.launch));
-  model->load(engine, engine.workload().weights());
-  Scores scores = score(engine, corpus, settings);
-  if (!request.depths.empty()) {
-    std::erase_if(scores.depths, [&](const DepthScore& s) { return std::ranges::count(request.depths, s.depth) == 0; });
+void Window::add(const RowFindings& found) {
+  const FindingRows at{static_cast<int>(trained.size())};
+  const int prompt = std::min(prompt_, found.length);
+  Row& row = rows.emplace_back(Row{.length = found.length, .rest = found.length - prompt});
+  for (int fact = 0; fact < at.facts(); ++fact)
+    row.prompt_facts.push_back(static_cast<float>(sum_of(found[fact].first(prompt)) / prompt));
+  const auto final_tops = found[at.fact(deepest, ops::kTop)];
+  for (int k = 1; k <= at.depth; ++k) {
+    const auto losses = found[at.fact(k, ops::kLoss)], tops = found[at.fact(k, ops::kTop)];
+    row.mean.push_back(sum_of(losses));
+    row.mean_of_rest.push_back(sum_of(losses.subspan(prompt)));
+    row.alone.push_back(sum_of(found[at.loss_alone(k)]));
+    row.changed_in_rest.push_back(std::inner_product(tops.begin() + prompt, tops.end(), final_tops.begin() + prompt, 0,
+                                                     std::plus{}, std::not_equal_to{}));
+    for (int move = 0; move < ops::kMoves; ++move)
+      moves[k - 1][move] += sum_of(found[at.move(k, static_cast<ops::Move>(move))]);
   }
-  return scores;
+  for (int t = 0; t < found.length; ++t) {
+    float best = INFINITY;
+    for (int k = deepest; k >= 1; --k) {
+      const float loss = found[at.fact(k, ops::kLoss)][t];
+      gaining_positions[k - 1] += loss - best > ops::kPositionGain ? 1 : 0;
+      best = std::min(best, loss);
+    }
+    oracle_nats += best;
+  }
+}
+
+Estimate Window::gain(int from, int to) const {
+  GroupedMean difference;
+  for (const Row& row : rows) difference.add(to_bits(judged(row, from) - judged(row, to)), row.length);
+  return difference.estimate();
+}
+
+Json summarize(const Window& window) {
+  const Index bytes = window.text.size() - 1;
+  Json depths = Json::array();
+  for (int k = 1; k <= std::ssize(window.trained); ++k) depths.push_back(summarize_depth(window, k));
+  return {
+      {"bytes", bytes}, {"oracle_bpb", to_bits(window.oracle_nats / static_cast<double>(bytes))}, {"depths", depths}};
 }
 
 }  // namespace rondo

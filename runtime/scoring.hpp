@@ -1,38 +1,69 @@
-// Bits per byte at each depth, from one pass over a fixed window.
+// Every measurement of every depth, from one pass over a fixed window. docs/depth.md defines them.
 #pragma once
 
+#include <numbers>
+
+#include "graphs/engine.hpp"
 #include "runtime/corpus.hpp"
-#include "runtime/run_folder.hpp"
+#include "runtime/settings.hpp"
+#include "runtime/statistics.hpp"
 
 namespace rondo {
 
-struct DepthScore {
-  int depth = 0;
-  bool trained = false;       ///< whether the mean of this many iterations was ever in the loss
-  bool extrapolated = false;  ///< deeper than any that was trained
-  double bpb = 0;             ///< of the mean of the first `depth` iterations
-  double bpb_alone = 0;       ///< of iteration `depth` alone
+inline double to_bits(double nats) { return nats / std::numbers::ln2; }
+
+/// The findings (see FindingRows) of one row of a window.
+struct RowFindings {
+  const float* first;
+  int stride;
+  int length;  ///< of its scored positions
+
+  [[nodiscard]] std::span<const float> operator[](int finding) const {
+    return {first + Index{finding} * stride, static_cast<std::size_t>(length)};
+  }
 };
 
-struct Scores {
-  Index bytes = 0;
-  std::vector<DepthScore> depths;
+/// Window `index` of a corpus: its next `eval_bytes` targets, or as many as there are.
+Corpus window_of(const Corpus& corpus, const Settings& settings, int index);
 
-  [[nodiscard]] Json to_json() const;
+/// Runs a scoring or exiting job over a window, and visits its rows in order. They do not depend on the batch size.
+void for_each_row(Engine& engine, const Job& job, float threshold, const Corpus& window,
+                  const std::function<void(const RowFindings&)>& visit);
+
+/// What is kept of a window. Vectors go by depth less one, and losses are sums of nats.
+struct Window {
+  struct Row {
+    int length = 0;
+    int rest = 0;  ///< positions after its prompt
+    std::vector<double> mean, alone, mean_of_rest;
+    std::vector<int> changed_in_rest;  ///< positions whose likeliest byte is another than at the deepest trained depth
+    std::vector<float> prompt_facts;   ///< means, by FindingRows::fact
+  };
+
+  Window(Engine& engine, const Corpus& corpus, const Settings& settings, int index);
+
+  /// The prefix mean where that was trained, and else the iteration alone.
+  [[nodiscard]] double judged(const Row& row, int depth) const {
+    return (trained[depth - 1] ? row.mean : row.alone)[depth - 1];
+  }
+  /// In bits per byte: how much lower the judged loss is at depth `to`, paired by row.
+  [[nodiscard]] Estimate gain(int from, int to) const;
+
+  Corpus text;
+  int deepest;
+  std::vector<bool> trained;
+  std::vector<Row> rows;
+  std::vector<Index> gaining_positions;
+  std::vector<std::array<double, ops::kMoves>> moves;  ///< sums
+  double oracle_nats = 0;
+
+ private:
+  void add(const RowFindings& found);
+
+  int prompt_;
 };
 
-/// Scores the first `eval_bytes` targets of `corpus`, whatever the batch size, with the engine's scoring pass.
-Scores score(Engine& engine, const Corpus& corpus, const Settings& settings);
-
-struct EvalRequest {
-  std::filesystem::path model;
-  Layers layers;                  ///< over the model's own settings
-  std::vector<std::string> data;  ///< empty for the run's own held-out data
-  std::vector<int> depths;        ///< empty for 1 to the deepest trained
-  Device device;
-  Launch launch = Launch::graph;
-};
-
-Scores evaluate(const EvalRequest& request, const Notify& notify);
+/// `bytes`, `oracle_bpb` and `depths`, as docs/formats.md lists them, with no verdicts yet.
+Json summarize(const Window& window);
 
 }  // namespace rondo

@@ -89,7 +89,8 @@ std::vector<Key> declare_keys() {
   constexpr int kPlain = Key::kPlain, kWork = Key::kWork, kFree = Key::kFree;
   Json preset_names;
   for (const auto& preset : presets().items()) preset_names.push_back(preset.key());
-  const Rule share = real(0, 1), decay = real(0, 0.99999), cadence = integer(0, kMostSteps), heads = integer(1, 256);
+  const Rule truth = one_of({true, false}), share = real(0, 1), decay = real(0, 0.99999),
+             cadence = integer(0, kMostSteps), heads = integer(1, 256);
   return {
       key("preset", RONDO_AT(preset), kFree, one_of(preset_names), "sets the widths, heads, batch, seq_len and lr"),
       key("arch", RONDO_AT(arch), kShape, one_of({"looped"}), "the model family"),
@@ -107,6 +108,13 @@ std::vector<Key> declare_keys() {
           "share of the objective that scores each iteration alone"),
       key("depths", RONDO_AT(depths), kPlain, list_of(integer(1, LoopedConfig::kDepthLimit)),
           "each step draws one; empty means max_depth alone, and \"all\" 1 to max_depth"),
+
+      key("dual_trajectory", RONDO_AT(model.dual_trajectory), kWork, truth,
+          "each step also trains a shallower mean toward the deepest"),
+      key("anchor_weight", RONDO_AT(model.anchor_weight), kWork, real(0, 100),
+          "draws the deepest logits toward those of depth 1"),
+      key("decider", RONDO_AT(model.decider), kWork, truth,
+          "learns from a row's first quarter whether the rest needs more depth"),
 
       key("optimizer", RONDO_AT(optimizer), kWork, one_of({"muon", "adamw"}),
           "for the hidden matrices; the rest have AdamW"),
@@ -226,6 +234,11 @@ void Settings::resolve() {
   if (deepest() > model.max_depth) {
     throw std::invalid_argument(fmt::format("depth {} is out of range: max_depth is {}", deepest(), model.max_depth));
   }
+  if (model.dual_trajectory && (depths.size() > 1 || deepest() < 2)) {
+    throw std::invalid_argument("dual_trajectory draws its own second depth, so depths must be one depth of 2 or more");
+  }
+  if (model.decider && deepest() < 3)
+    throw std::invalid_argument("a decider chooses among depths from 2 on, so the deepest must be 3 or more");
   if (model.attn_heads % model.kv_heads != 0) {
     throw std::invalid_argument(
         fmt::format("kv_heads is {}; it must divide attn_heads, which is {}", model.kv_heads, model.attn_heads));

@@ -52,6 +52,9 @@ struct Settings {
 
   [[nodiscard]] int rows_per_step() const { return batch * accumulate; }
   [[nodiscard]] int deepest() const { return depths.back(); }
+  [[nodiscard]] bool trains_mean_of(int depth) const {
+    return model.dual_trajectory ? depth <= deepest() : std::ranges::binary_search(depths, depth);
+  }
   /// Covers what changes the work of a step.
   [[nodiscard]] std::string work_hash() const;
   /// A step for each of `depths`, and no scoring pass.

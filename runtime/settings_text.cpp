@@ -39,30 +39,48 @@ std::optional<Json> toml_value(std::string_view text) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Json read_toml(const std::filesystem::path& file) {
-  const MappedFile text(file);
-  if (text.bytes().size() > kLargestFile) {
-    throw std::invalid_argument(fmt::format("{} is over 16 MiB, too large for a settings file", file.string()));
+Json layer_of(const toml::table& table) {
+  Json layer = Json::object();
+  for (const auto& [name, value] : table) {
+    if (value.is_table())
+      throw std::invalid_argument(fmt::format("[{}] is a section, and settings are flat", name.str()));
+    layer[find_key(name.str()).name] = to_json(value);
   }
+  Json checked = layer;
+  if (checked.value("depths", Json()) == "all") checked.erase("depths");
+  Settings().apply(checked);
+  return layer;
+}
+
+/// Whatever goes wrong is said of the file.
+template <class Read>
+auto read_table(const std::filesystem::path& file, Read read) {
+  const MappedFile text(file);
   try {
-    Json layer = Json::object();
-    for (const auto& [name, value] : toml::parse(text.text())) {
-      if (value.is_table())
-        throw std::invalid_argument(fmt::format("[{}] is a section, and settings are flat", name.str()));
-      layer[find_key(name.str()).name] = to_json(value);
-    }
-    Json checked = layer;
-    if (checked.value("depths", Json()) == "all") checked.erase("depths");
-    Settings().apply(checked);
-    return layer;
+    if (text.bytes().size() > kLargestFile) throw std::invalid_argument("it is over 16 MiB, too large for settings");
+    return read(toml::parse(text.text()));
   } catch (const toml::parse_error& error) {
     throw std::invalid_argument(
         fmt::format("{}, line {}: {}", file.string(), error.source().begin.line, error.description()));
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("{}: {}", file.string(), error.what()));
   }
+}
+
+}  // namespace
+
+Json read_toml(const std::filesystem::path& file) { return read_table(file, layer_of); }
+
+std::vector<std::pair<std::string, Json>> read_toml_sections(const std::filesystem::path& file) {
+  return read_table(file, [](const toml::table& table) {
+    std::vector<std::pair<std::string, Json>> sections;
+    for (const auto& [name, value] : table) {
+      if (!value.is_table()) throw std::invalid_argument(fmt::format("{} stands outside any [section]", name.str()));
+      sections.emplace_back(name.str(), layer_of(*value.as_table()));
+    }
+    std::ranges::sort(sections, {}, [&](const auto& section) { return table.get(section.first)->source().begin.line; });
+    return sections;
+  });
 }
 
 // JSON's numbers, lists and strings are TOML's too, but for one character that only TOML must escape.

@@ -10,6 +10,9 @@ namespace rondo {
 /// A layer of settings. Its keys and values have been checked.
 Json read_toml(const std::filesystem::path& file);
 
+/// A layer for each [section], in the order of the file.
+std::vector<std::pair<std::string, Json>> read_toml_sections(const std::filesystem::path& file);
+
 std::string to_toml(const Json& value);
 std::string to_toml(const Settings& settings);
 

@@ -1,6 +1,7 @@
 #include "runtime/step_dump.hpp"
 
 #include "runtime/dataset.hpp"
+#include "runtime/schedule.hpp"
 
 namespace rondo {
 
@@ -8,6 +9,7 @@ StepDump dump_step(const Start& start, const Corpus& corpus, const Device& devic
   const Settings& settings = start.settings;
   const RowOrder rows(corpus, settings);
   const int depth = settings.deepest();
+  const int shortcut = shortcut_at(settings, 1);
   WorkloadSpec spec = settings.workload();
   spec.depths = {depth};
   spec.keep_logits = true;
@@ -21,21 +23,24 @@ StepDump dump_step(const Start& start, const Corpus& corpus, const Device& devic
     }
   };
   keep("weights.", &Parameter::value);
-  const Job& job = engine.workload().step(depth);
+  const Job& job = engine.workload().step(depth, shortcut);
   const Outcome outcome = engine.run(job, static_cast<float>(settings.lr), [&](std::span<int> ids) {
     rows.fill(1, ids);
     dump.tokens.assign(ids.begin(), ids.end());
   });
   keep("grads.", &Parameter::gradient);
   keep("updated.", &Parameter::value);
-  dump.tensors["loss"] = {{}, {static_cast<float>(engine.workload().step_result(depth, outcome.values).objective)}};
+  dump.tensors["loss"] = {
+      {}, {static_cast<float>(engine.workload().step_result(depth, outcome.values, shortcut).objective)}};
   dump.tensors["logits"] = {{settings.rows_per_step(), settings.seq_len, settings.model.vocab},
                             engine.executor().read(job.logits)};
   return dump;
 }
 
 void StepDump::write(const std::filesystem::path& file) const {
-  Safetensors content{.metadata = {{"config", settings.to_json().dump()},
+  Json config = settings.to_json();
+  config["shortcut"] = settings.model.dual_trajectory ? shortcut_at(settings, 1) : 0;
+  Safetensors content{.metadata = {{"config", config.dump()},
                                    {"depth", std::to_string(settings.deepest())},
                                    {"lr", Json(settings.lr).dump()},
                                    {"device", backend == Backend::cuda ? "cuda" : "cpu"}}};

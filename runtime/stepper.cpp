@@ -29,7 +29,7 @@ void Stepper::submit(const Step& step, bool alone) {
   {
     // The name says which graph, and so selects all steps of a depth; the outer range selects one step.
     const profiling::Range numbered(fmt::format("step {}", step.number), step.number);
-    const Job& job = engine_.workload().step(step.depth);
+    const Job& job = engine_.workload().step(step.depth, step.shortcut);
     const profiling::Range named(job.program.name(), step.number);
     engine_.submit(job, static_cast<float>(step.rate), [&](std::span<int> ids) { rows_.fill(step.number, ids); });
     if (alone) engine_.executor().wait();
@@ -48,7 +48,7 @@ void Stepper::collect() {
   const Step step = pending_.front();
   pending_.pop_front();
   timer_.record({step.number, step.depth, outcome.began_ns, outcome.ended_ns, outcome.host_us});
-  const StepResult result = engine_.workload().step_result(step.depth, outcome.values);
+  const StepResult result = engine_.workload().step_result(step.depth, outcome.values, step.shortcut);
   last_loss_[step.depth] = result.loss;
   finished_(step, result);
 }

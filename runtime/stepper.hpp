@@ -21,6 +21,7 @@ class Stepper {
     Index number = 0;
     int depth = 0;
     double rate = 0;
+    int shortcut = 1;
   };
   /// Called for each step in order, some steps after it was submitted.
   using Finished = std::function<void(const Step&, const StepResult&)>;

@@ -9,6 +9,7 @@
 #include "profiling/nvtx.hpp"
 #include "runtime/metrics.hpp"
 #include "runtime/schedule.hpp"
+#include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
 
 namespace rondo {
@@ -94,7 +95,7 @@ class Trainer {
         stepper.drain();
         engine_.executor().set_profiler(true);
       }
-      stepper.submit({step, depth_at(settings_, step), rate_at(settings_, step)},
+      stepper.submit({step, depth_at(settings_, step), rate_at(settings_, step), shortcut_at(settings_, step)},
                      step >= profile_from && step <= profile_to);
       if (step == profile_to) engine_.executor().set_profiler(false);
 
@@ -184,11 +185,10 @@ class Trainer {
   }
 
   bool score_is_best() {
-    const Scores scores = score(engine_, run_.dataset.held_out, settings_);
-    const double bpb = scores.depths.back().bpb;
     Json record{{"type", "eval"}, {"step", run_.progress.step}};
-    record.update(scores.to_json());
-    record["depth_gain"] = scores.depths.front().bpb - bpb;
+    record.update(summarize(Window(engine_, run_.dataset.held_out, settings_, 0)));
+    const double bpb = record["depths"].back()["bpb"];
+    record["depth_gain"] = record["depths"].front()["bpb"].get<double>() - bpb;
     log(record);
     observer_.scored(record);
     if (!(bpb < run_.progress.best_bpb.value_or(INFINITY))) return false;

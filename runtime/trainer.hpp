@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "runtime/scoring.hpp"
+#include "runtime/run_folder.hpp"
 #include "runtime/stepper.hpp"
 
 namespace rondo {

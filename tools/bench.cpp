@@ -21,14 +21,16 @@ class Bench final : public Command {
   int run() override {
     const RunOptions options = run_options();
     Layers all = layers();
-    all.insert(all.begin(), Json{{"depths", "all"}, {"steps", options.device.backend == Backend::cuda ? 200 : 6}});
+    Json defaults{{"steps", options.device.backend == Backend::cuda ? 200 : 6}};
+    if (!make_settings(all).model.dual_trajectory) defaults["depths"] = "all";
+    all.insert(all.begin(), defaults);
     const Settings settings = make_settings(all);
     profiling::check_appendable(history_);
     const auto rows = bench(settings, options);
     if (json) {
       std::ranges::for_each(rows, print_json);
     } else {
-      print_history(rows);
+      print_table(history_table(rows));
     }
     profiling::append_history(history_, rows);
     return 0;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sets up, trains on FILE or on rondo's own sources for three epochs at most, and prints the held-out depth curve.
+# Sets up, trains on FILE or on rondo's own sources for three epochs at most, and prints the held-out depth curve
+# and a sample.
 #
 #     tools/demo.sh [FILE]
 set -euo pipefail
@@ -37,3 +38,7 @@ steps=$((3 * (bytes - bytes / 10) / (batch * seq_len)))
 steps=$((steps < 1 ? 1 : steps > most_steps ? most_steps : steps))
 
 "$rondo" train --preset $preset --batch $batch --seq-len $seq_len --rand-depth --steps $steps "${data[@]}" --out "$folder/run"
+prompt=$(head -c 40 -- "$text" | tr -d '\0')
+printf '\na sample, after the start of the text:\n%s' "${prompt:=the}"
+"$rondo" generate "$folder/run" --prompt="$prompt" --length 200 --temperature 0.8
+echo

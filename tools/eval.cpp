@@ -1,4 +1,4 @@
-#include "runtime/scoring.hpp"
+#include "runtime/evaluation.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
 
@@ -8,19 +8,22 @@ namespace {
 class Eval final : public Command {
  public:
   explicit Eval(CLI::App& parent)
-      : Command(parent, "eval", "Score a model at each depth, in bits per byte",
+      : Command(parent, "eval", "Measure a model at each depth, and say whether depth pays",
                 "rondo eval runs/first --data other.txt") {
     option("MODEL", model_, "PATH", "a checkpoint, or a run folder for its latest", true);
     option("--data", data_, "PATH", "files to score; the run's own held-out data by default");
     option("--eval-depths", depths_, "1,2,..", "1 to the deepest trained by default; deeper ones are extrapolated");
     takes_settings({"batch", "seq_len", "eval_bytes"});
+    takes_exit();
     takes_device();
     takes_launch();
   }
 
   int run() override {
-    const Json scores = evaluate({model_, layers(), data_, depths_, device(), launch()}, say).to_json();
+    const Json scores = evaluate({model_, layers(), data_, depths_, device(), launch(), exit_policy()}, say);
     (json ? print_json : print_scores)(scores);
+    const bool whole_frontier = scores.contains("frontier") && data_.empty() && !exit_policy()->threshold;
+    if (whole_frontier && std::filesystem::is_directory(model_)) keep_frontier(RunFolder(model_), scores);
     return 0;
   }
 

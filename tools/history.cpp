@@ -35,7 +35,7 @@ class History final : public Command {
     if (json) {
       std::ranges::for_each(rows, print_json);
     } else if (!rows.empty()) {
-      print_history(rows);
+      print_table(history_table(rows));
     }
     return 0;
   }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "runtime/settings_text.hpp"
 #include "tools/output.hpp"
@@ -44,6 +45,10 @@ void Command::option(const char* name, std::optional<Index>& value, const char* 
   app_.add_option_function<std::string>(name, keep, help)->type_name(type);
 }
 
+void Command::option(const char* name, std::optional<double>& value, const char* type, const char* help) {
+  app_.add_option_function<double>(name, [&value](double number) { value = number; }, help)->type_name(type);
+}
+
 void Command::option(const char* name, std::vector<int>& values, const char* type, const char* help) {
   app_.add_option(name, values, help)->type_name(type)->delimiter(',')->allow_extra_args(false)->take_all();
 }
@@ -81,6 +86,19 @@ void Command::takes_depth() {
   const auto keep = [this](const std::string& text) { flags_["depths"] = parse_value("max_depth", text); };
   app_.add_option_function<std::string>("--depth", keep, "iterations of the block; max_depth by default")
       ->type_name("T");
+}
+
+void Command::takes_exit() {
+  option("--exit", exit_rule_, "RULE", "stop early by margin, settled or decider");
+  option("--exit-scope", exit_scope_, "SCOPE", "row, the default: one depth after the prompt; token: each for itself");
+  option("--threshold", threshold_, "TAU", "of the exit rule");
+}
+
+std::optional<ExitPolicy> Command::exit_policy() const {
+  if (!exit_rule_.empty()) return ExitPolicy(exit_rule_, exit_scope_.empty() ? "row" : exit_scope_, threshold_);
+  if (!exit_scope_.empty() || threshold_)
+    throw std::invalid_argument("--exit-scope and --threshold need an --exit rule");
+  return std::nullopt;
 }
 
 void Command::takes_device() { option("--device", device_, "NAME", "auto, cpu, cuda or cuda:N"); }
@@ -122,5 +140,14 @@ Device Command::device() const {
 }
 
 bool Command::chosen() const { return app_.parsed(); }
+
+const std::atomic<bool>* pause_on_signals() {
+  static std::atomic<bool> interrupted = false;
+  struct sigaction action{};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  return &interrupted;
+}
 
 }  // namespace rondo::cli

@@ -1,9 +1,11 @@
 // How a command declares its options. Only options.cpp and main.cpp see the parser itself.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <initializer_list>
 
+#include "runtime/exit_policy.hpp"
 #include "runtime/stepper.hpp"
 
 namespace CLI {  // NOLINT(readability-identifier-naming): the library's name
@@ -24,12 +26,15 @@ class Command {
   void option(const char* name, std::string& value, const char* type, const char* help, bool required = false);
   void option(const char* name, std::vector<std::string>& values, const char* type, const char* help);
   void option(const char* name, std::optional<Index>& value, const char* type, const char* help);
+  void option(const char* name, std::optional<double>& value, const char* type, const char* help);
   void option(const char* name, std::vector<int>& values, const char* type, const char* help);
 
   /// Adds --preset, --config and --set, and a flag for each of `flags`, which are keys.
   void takes_settings(std::initializer_list<const char*> flags);
   /// Adds --depth, which then stands for `depths`.
   void takes_depth();
+  /// Adds --exit, --exit-scope and --threshold.
+  void takes_exit();
   void takes_device();
   void takes_launch();
   void takes_note();
@@ -40,6 +45,7 @@ class Command {
   [[nodiscard]] Device device() const;
   [[nodiscard]] Launch launch() const { return launch_ == "stream" ? Launch::stream : Launch::graph; }
   [[nodiscard]] RunOptions run_options() const { return {device(), launch(), note_}; }
+  [[nodiscard]] std::optional<ExitPolicy> exit_policy() const;
   [[nodiscard]] bool chosen() const;
 
   virtual ~Command() = default;
@@ -51,15 +57,19 @@ class Command {
 
  private:
   CLI::App& app_;
-  std::string preset_, device_ = "auto", launch_ = "graph", note_;
+  std::string preset_, device_ = "auto", launch_ = "graph", note_, exit_rule_, exit_scope_;
+  std::optional<double> threshold_;
   std::vector<std::string> configs_, assignments_;
   Json flags_ = Json::object();
 };
 
+/// From now on SIGINT and SIGTERM set this, so that a run can save. A second signal ends the program at once.
+const std::atomic<bool>* pause_on_signals();
+
 using MakeCommand = std::unique_ptr<Command>(CLI::App&);
 
 // A file each.
-MakeCommand make_train, make_eval, make_bench, make_history, make_profile, make_selftest, make_plan, make_settings_list,
-    make_dump_step;
+MakeCommand make_train, make_eval, make_generate, make_ab, make_report, make_bench, make_history, make_profile,
+    make_selftest, make_plan, make_settings_list, make_dump_step;
 
 }  // namespace rondo::cli

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/settings.hpp"
+#include "runtime/tables.hpp"
 
 namespace rondo::cli {
 
@@ -21,15 +21,14 @@ void show_status(const std::string& text);
 void print(const std::string& line);
 void print_json(const Json& object);
 
-/// The first row is the heading. `alignment` has '<' or '>' for each column.
-using Table = std::vector<std::vector<std::string>>;
-std::vector<std::string> format_table(const Table& table, std::string_view alignment);
-void print_table(const Table& table, std::string_view alignment);
+/// Bytes as they are, with no end of line.
+void print_raw(std::string_view bytes);
+/// Any bytes as a JSON string. One that is not part of valid UTF-8 becomes \udc80 to \udcff, as in Python's
+/// surrogateescape, so that nothing is lost.
+std::string json_string(std::string_view bytes);
 
-/// Rows of a history file: the columns that say what ran and how long it took.
-void print_history(std::span<const Json> rows);
-
-/// What Scores::to_json gives.
+void print_table(const Table& table);
+/// What `evaluate` gives, or a run's log has.
 void print_scores(const Json& scores);
 
 }  // namespace rondo::cli

@@ -30,11 +30,11 @@ class Plan final : public Command {
     const char* backend = device_ == "cpu" ? "cpu" : "cuda";
     const int tokens = settings.rows_per_step() * settings.seq_len;
     Json depths = Json::array();
-    Table table{{"depth", "ops", "GFLOP a step"}};
+    Table table{">>>", {{"depth", "ops", "GFLOP a step"}}};
     for (const int depth : settings.depths) {
       const Program& step = workload.step(depth).program;
       depths.push_back({{"depth", depth}, {"ops", step.ops().size()}, {"flops", step.flops()}});
-      table.push_back(
+      table.rows.push_back(
           {std::to_string(depth), std::to_string(step.ops().size()), fmt::format("{:.1f}", step.flops() * 1e-9)});
     }
     if (json) {
@@ -52,7 +52,7 @@ class Plan final : public Command {
         "memory on {}: {:.1f} MiB ({:.1f} of weights, gradients and optimizer state, {:.1f} of activations)", backend,
         mib(plan.device_bytes()), mib(plan.persistent_bytes), mib(plan.transient_bytes)));
     print(fmt::format("tokens a step: {}", tokens));
-    print_table(table, ">>>");
+    print_table(table);
     return 0;
   }
 

@@ -30,7 +30,7 @@ class ProfileStep final : public Command {
       total_us += op.us;
       critical_us += op.critical_us;
     }
-    Table table{{"op", "calls", "us", "share", "on critical path", "achieved", "of ceiling"}};
+    Table table{"<>>>>>>", {{"op", "calls", "us", "share", "on critical path", "achieved", "of ceiling"}}};
     for (const OpProfile& op : p.ops) add(table, op, op.us / total_us, p.ceilings);
     if (json) {
       print_json({{"depth", p.depth},
@@ -44,7 +44,7 @@ class ProfileStep final : public Command {
                   {"ceiling_gb_per_s", p.ceilings.gb_per_s}});
       return 0;
     }
-    print_table(table, "<>>>>>>");
+    print_table(table);
     print(fmt::format("depth {}, mean of steps {}-{}: {:.1f} us a step, {:.1f} % busy, critical path {:.1f} us{}",
                       p.depth, p.from_step, p.to_step, p.step_us, 100 * p.busy_us / p.step_us, critical_us,
                       p.kernels > 0 ? fmt::format(", {} kernels", p.kernels) : ""));
@@ -67,13 +67,13 @@ class ProfileStep final : public Command {
                   {"ceiling_pct", 100 * std::max(of_compute, of_memory)},
                   {"kernel_us", op.kernel_us}});
     }
-    table.push_back({op.name, std::to_string(op.calls), fmt::format("{:.1f}", op.us),
-                     fmt::format("{:.1f} %", 100 * share), fmt::format("{:.1f}", op.critical_us),
-                     of_compute > of_memory ? fmt::format("{:.3g} TFLOP/s", op.tflops())
-                                            : fmt::format("{:.0f} GB/s", op.gb_per_s()),
-                     fmt::format("{:.0f} %", 100 * std::max(of_compute, of_memory))});
+    table.rows.push_back({op.name, std::to_string(op.calls), fmt::format("{:.1f}", op.us),
+                          fmt::format("{:.1f} %", 100 * share), fmt::format("{:.1f}", op.critical_us),
+                          of_compute > of_memory ? fmt::format("{:.3g} TFLOP/s", op.tflops())
+                                                 : fmt::format("{:.0f} GB/s", op.gb_per_s()),
+                          fmt::format("{:.0f} %", 100 * std::max(of_compute, of_memory))});
     if (!kernels_) return;
-    for (const auto& [kernel, us] : op.kernel_us) table.push_back({"  " + kernel, "", fmt::format("{:.1f}", us)});
+    for (const auto& [kernel, us] : op.kernel_us) table.rows.push_back({"  " + kernel, "", fmt::format("{:.1f}", us)});
   }
 
   bool serial_ = false;

@@ -21,10 +21,10 @@ class Selftest final : public Command {
     if (gpu.backend != Backend::cuda)
       throw std::invalid_argument("selftest needs a GPU" + (gpu.no_gpu.empty() ? "" : ": " + gpu.no_gpu));
     bool all_hold = true;
-    Table table{{"relative error in", "logits", "loss", "grads", "update", ""}};
+    Table table{"<>>>><", {{"relative error in", "logits", "loss", "grads", "update", ""}}};
     for (const SelftestCase& test : selftest(gpu)) {
       Json record{{"case", test.name}};
-      std::vector<std::string>& row = table.emplace_back(1, test.name);
+      std::vector<std::string>& row = table.rows.emplace_back(1, test.name);
       std::string verdict = "ok";
       for (const Agreement& a : test.agreements) {
         record[a.quantity] = a.error;
@@ -36,7 +36,7 @@ class Selftest final : public Command {
       all_hold = all_hold && verdict == "ok";
       if (json) print_json(record);
     }
-    if (!json) print_table(table, "<>>>><");
+    if (!json) print_table(table);
     return all_hold ? 0 : 1;
   }
 };

@@ -28,12 +28,12 @@ class SettingsList final : public Command {
       print_json(values);
       return 0;
     }
-    Table table;
+    Table table{"<<"};
     for (const Key& key : keys()) {
-      table.push_back({fmt::format("{} = {}", key.name, to_toml(values[key.name])),
-                       fmt::format("# {} ({})", key.help, key.allowed)});
+      table.rows.push_back({fmt::format("{} = {}", key.name, to_toml(values[key.name])),
+                            fmt::format("# {} ({})", key.help, key.allowed)});
     }
-    print_table(table, "<<");
+    print_table(table);
     return 0;
   }
 };

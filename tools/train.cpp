@@ -3,7 +3,6 @@
 
 #include <charconv>
 #include <chrono>
-#include <csignal>
 
 #include "runtime/trainer.hpp"
 #include "tools/options.hpp"
@@ -11,16 +10,6 @@
 
 namespace rondo::cli {
 namespace {
-
-std::atomic<bool> interrupted = false;
-
-/// The first signal lets the run save, and a second ends it at once.
-void pause_on_signals() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
 
 std::pair<Index, Index> parse_range(std::string_view text) {
   const auto number = [](std::string_view digits) {
@@ -70,9 +59,8 @@ class Train final : public Command, TrainObserver {
   }
 
   int run() override {
-    TrainRequest request{out_, layers(), run_options(), history_, stop_after_, {}, &interrupted};
+    TrainRequest request{out_, layers(), run_options(), history_, stop_after_, {}, pause_on_signals()};
     if (!profile_steps_.empty()) request.profile_steps = parse_range(profile_steps_);
-    pause_on_signals();
     const TrainResult result = train(request, *this);
     if (timers_ && !result.finished) say_timers(result.times);
     if (json) {
@@ -80,7 +68,7 @@ class Train final : public Command, TrainObserver {
     } else if (result.finished && !last_scores_.is_null()) {
       print_scores(last_scores_);
     }
-    return interrupted && !result.finished ? 1 : 0;
+    return *request.interrupted && !result.finished ? 1 : 0;
   }
 
  private:

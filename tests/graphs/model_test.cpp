@@ -1,4 +1,6 @@
 // The whole step, on each way to run it.
+#include <numeric>
+
 #include "runtime/selftest.hpp"
 #include "tests/support/support.hpp"
 
@@ -133,14 +135,30 @@ TEST_P(Model, ScoringGivesTheLossesOfTraining) {
   spec.score_depth = 4;
   const auto engine = make(spec);
   for (int i = 0; i < 5; ++i) step(*engine, 4, 0.02F, 0);
-  const RowScores scores =
-      engine->workload().row_scores(engine->run(engine->workload().scoring(), 0, random_rows(0)).values);
-  const auto mean = [&](const std::vector<float>& rows) { return (rows[0] + rows[1]) / (2.0 * spec.seq_len); };
+  const std::vector<float> findings = engine->run(engine->workload().scoring(), 0, random_rows(0)).values;
+  const FindingRows at{4};
+  const int tokens = spec.batch * spec.seq_len;
+  const auto mean = [&](int row) {
+    return std::reduce(&findings[row * tokens], &findings[row * tokens] + tokens, 0.0) / tokens;
+  };
   for (int depth = 1; depth <= 4; ++depth) {
     const StepResult trained = step(*engine, depth, 0, 0);
-    EXPECT_NEAR(mean(scores.mean[depth - 1]), trained.loss, rounding());
-    EXPECT_NEAR(mean(scores.alone[depth - 1]), trained.iteration_losses.back(), rounding());
+    EXPECT_NEAR(mean(at.fact(depth, ops::kLoss)), trained.loss, rounding());
+    EXPECT_NEAR(mean(at.move(depth, ops::kDisplacement)), trained.displacements.back(), rounding());
+    EXPECT_NEAR(mean(at.loss_alone(depth)), trained.iteration_losses.back(), rounding());
   }
+}
+
+TEST_P(Model, ADeciderLeavesTheRestOfTheModelAlone) {
+  const auto with = make(spec_of({{"decider", true}})), without = make(spec_of());
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_EQ(step(*with, 3 + i % 2, 0.02F, i).decider_loss.has_value(), i % 2 == 1);
+    step(*without, 3 + i % 2, 0.02F, i);
+  }
+  auto weights = with->workload().weights();
+  EXPECT_NE(with->executor().read(weights.back().tensor)[0], 0);
+  weights.resize(weights.size() - 2);
+  EXPECT_TRUE(bits_of(*with, weights) == bits_of(*without, without->workload().weights()));
 }
 
 TEST_P(Model, TwoRunsGiveTheSameBits) {

@@ -100,16 +100,17 @@ OpCase attention(HeadShape s, int kv_heads) {
           }};
 }
 
-OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts) {
-  return {fmt::format("readout_{}x{}x{}_depth{}_from{}", tokens, width, vocab, readouts.depth, readouts.first_mean),
+OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts, const std::vector<ops::Pull>& pulls = {}) {
+  return {fmt::format("readout_{}x{}x{}_depth{}_from{}{}", tokens, width, vocab, readouts.depth, readouts.first_mean,
+                      pulls.empty() ? "" : "_pulls"),
           {vector("gain", width, normal(1, 2)), matrix("head", vocab, width)},
           [=](Rig& r) {
-            layers::Objective objective{.readouts = readouts,
-                                        .logits = make_tensor("logits", DType::f32, tokens, vocab)};
+            layers::Objective objective{
+                .readouts = readouts, .logits = make_tensor("logits", DType::f32, tokens, vocab), .pulls = pulls};
             objective.targets = r.given("targets", DType::i32, 1, tokens, [=](Index i, float draw) {
               return i % 7 == 0 ? static_cast<float>(vocab - 1) : ids(-1, vocab)(i, draw);
             });
-            for (int i = 0; i < readouts.count(); ++i)
+            for (int i = 0; i < readouts.count() + std::ssize(pulls); ++i)
               objective.weights.push_back(0.25F * static_cast<float>(1 + i % 5));
             const Tensor x = r.input("x", readouts.depth * tokens, width);
             const Tensor nats = layers::readout(r.pass, x, r.parameters["gain"], r.parameters["head"], objective);
@@ -118,6 +119,7 @@ OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts) {
             r.program.add("sum", ops::SumRows{nats, sums, 0.5F});
             r.result("sums", sums);
             r.result("logits", objective.logits);
+            r.stops_gradients = !pulls.empty();
           }};
 }
 
@@ -221,7 +223,7 @@ Initial repeated_rows(int width) {
   return [=](Index index, float /*draw*/) { return Random(3).normal(index % width); };
 }
 
-std::vector<OpCase> make_cases() {
+std::vector<OpCase> training_cases() {
   const Initial with_zero_rows = [](Index index, float draw) { return index / 64 % 3 == 0 ? 0 : draw; };
   return {
       embed(1, 256, 8),
@@ -265,6 +267,7 @@ std::vector<OpCase> make_cases() {
       readout(500, 512, 256, {3, 2}),
       readout(5, 1032, 256, {16, 2}),
       readout(9, 64, 50257, {2, 2}),
+      readout(31, 72, 259, {4, 2}, {{4, 6}, {6, 0}}),
       newton_schulz(40, 5),
       newton_schulz(136, 3),
       newton_schulz(320, 5),
@@ -280,7 +283,11 @@ std::vector<OpCase> make_cases() {
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
-  static const std::vector<OpCase> cases = make_cases();
+  static const std::vector<OpCase> cases = [] {
+    auto all = training_cases();
+    std::ranges::move(depth_cases(), std::back_inserter(all));
+    return all;
+  }();
   return cases;
 }
 

@@ -50,6 +50,8 @@ TEST_P(Ops, CpuWritesAllItOwnsAndMatchesFiniteDifferences) {
   EXPECT_TRUE(rig.guards_intact());
   for (const auto& [name, values] : rig.outcome()) EXPECT_TRUE(std::isfinite(dot(values, values))) << name;
 
+  if (rig.stops_gradients) return;
+
   const double floor = gradient_floor(rig, 0.1);  // float32 rounding of the objective, over the step
   std::vector<std::vector<float>> gradients;
   for (const Rig::Variable& v : rig.variables)

@@ -1,5 +1,6 @@
 #include "runtime/trainer.hpp"
 
+#include "runtime/evaluation.hpp"
 #include "tests/support/support.hpp"
 
 namespace rondo::test {
@@ -35,9 +36,12 @@ class Training : public EachWay {
     }
   }
 
-  [[nodiscard]] Scores evaluated(const std::string& name, const Json& changes,
-                                 const std::vector<int>& depths = {}) const {
-    return evaluate({.model = scratch / name, .layers = {changes}, .depths = depths, .device = device()}, {});
+  [[nodiscard]] Json evaluated(const std::string& name, const Json& changes,
+                               const std::vector<int>& depths = {}) const {
+    Json scores =
+        evaluate({.model = scratch / name, .layers = {changes}, .depths = depths, .device = device()}, [](auto) {});
+    for (const char* varying : {"step", "bytes_per_s"}) scores.erase(varying);
+    return scores;
   }
 
   Scratch scratch;
@@ -48,15 +52,15 @@ class Training : public EachWay {
 
 TEST_P(Training, LearnsAndScoresTheSameWindowAtAnyBatchSize) {
   EXPECT_TRUE(start("run").finished);
-  const Scores scores = evaluated("run", Json::object());
-  EXPECT_EQ(scores.bytes, 200);
-  EXPECT_LT(scores.depths.at(3).bpb, 3);
+  const Json scores = evaluated("run", Json::object());
+  EXPECT_EQ(scores["bytes"], 200);
+  EXPECT_LT(scores["depths"][3]["bpb"], 3);
   for (const int batch : {1, 7, 64})
-    EXPECT_NEAR(evaluated("run", {{"batch", batch}}).depths[3].bpb, scores.depths[3].bpb, 2e-3);
-  EXPECT_EQ(evaluated("run", {{"eval_bytes", 100'000}}).bytes, 499);
-  const Scores deeper = evaluated("run", Json::object(), {2, 6});
-  ASSERT_EQ(deeper.depths.size(), 2);
-  EXPECT_TRUE(deeper.depths[0].trained && deeper.depths[1].extrapolated && !deeper.depths[1].trained);
+    EXPECT_NEAR(evaluated("run", {{"batch", batch}})["depths"][3]["bpb"], scores["depths"][3]["bpb"], 2e-3);
+  EXPECT_EQ(evaluated("run", {{"eval_bytes", 100'000}})["bytes"], 499);
+  const Json deeper = evaluated("run", Json::object(), {2, 6})["depths"];
+  ASSERT_EQ(deeper.size(), 2);
+  EXPECT_TRUE(deeper[0]["trained"] && deeper[1]["extrapolated"] && !deeper[1]["trained"]);
 }
 
 TEST_P(Training, PausingAnywhereChangesNoByteOfTheRun) {
@@ -111,7 +115,7 @@ TEST_P(Training, InitStartsFromAModelsWeights) {
   start("first", {}, {{"keep_steps", 7}});
   EXPECT_EQ(Checkpoint(scratch / "first/step-7.safetensors").progress().step, 7);
   start("second", {}, {{"init", scratch / "first"}, {"lr", 0}, {"steps", 1}});
-  EXPECT_EQ(evaluated("second", Json::object()).to_json(), evaluated("first", Json::object()).to_json());
+  EXPECT_EQ(evaluated("second", Json::object()), evaluated("first", Json::object()));
   EXPECT_THAT([&] { start("third", {}, {{"init", scratch / "first"}, {"d_ffn", 8}}); },
               Refuses("d_ffn is 72 in that model"));
 }

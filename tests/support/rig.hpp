@@ -42,6 +42,7 @@ class Rig {
   Constants constants;
   Parameters parameters;
   Pass pass;
+  bool stops_gradients = false;  ///< on purpose, so that only the twin can check them, and not finite differences
 
   // For the tests.
 
@@ -69,5 +70,7 @@ class Rig {
 };
 
 const std::vector<OpCase>& op_cases();
+/// Those among them that measure depth or decode.
+std::vector<OpCase> depth_cases();
 
 }  // namespace rondo::test

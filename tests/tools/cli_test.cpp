@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
+#include <regex>
 
 #include "tests/support/support.hpp"
 
@@ -31,7 +32,7 @@ class Cli : public ::testing::Test {
   }
 
   /// Runs `script` in the scratch folder, with rondo on the path.
-  [[nodiscard]] Ran shell(const std::string& script) const {
+  Ran shell(const std::string& script) const {  // NOLINT(modernize-use-nodiscard)
     const std::string bin = std::filesystem::canonical("/proc/self/exe").parent_path();
     scratch.write("script", script);
     const std::string command = fmt::format("cd '{}' && PATH='{}':\"$PATH\" bash script >out 2>err", scratch / "", bin);
@@ -98,7 +99,7 @@ TEST_F(Cli, TrainsResumesAndScores) {
   const auto scored = shell("rondo eval run --json").records();
   ASSERT_EQ(scored.size(), 1);
   EXPECT_EQ(scored[0]["bytes"], 99);
-  EXPECT_EQ(scored[0]["depths"], records[2]["depths"]);
+  EXPECT_EQ(scored[0]["depths"][3]["bpb"], records[2]["depths"][3]["bpb"]);
   EXPECT_EQ(shell("rondo history run/history.tsv --json").records().at(0)["source"], "train");
 }
 
@@ -132,6 +133,75 @@ TEST_F(Cli, PlanAndSettingsNeedNoDevice) {
   EXPECT_EQ(plan.at(0)["parameters"], 429'248);
   EXPECT_EQ(plan[0]["depths"][0]["depth"], 6);
   EXPECT_THAT(read_file(scratch / "step.dot"), AllOf(HasSubstr("digraph"), HasSubstr("kda.backward"), HasSubstr("->")));
+}
+
+TEST_F(Cli, GeneratesAnyBytesAndSaysWhatIsWrong) {
+  ASSERT_EQ(shell("rondo train --config tiny.toml --data text --out run --steps 1 --lr 0 --depths 3").status, 0);
+  const std::string generate = "rondo generate run --length 400 ";
+  const Ran raw = shell(generate + "--prompt $'\\xff\\n'");
+  ASSERT_EQ(raw.out.size(), 400);
+  EXPECT_THAT(raw.err, HasSubstr("goes past the 16 bytes"));
+  EXPECT_EQ(raw.err.find("goes past"), raw.err.rfind("goes past"));
+  EXPECT_NE(shell(generate + "--prompt $'\\xff\\n' --seed 2").out, raw.out);
+  // Each escaped byte is swapped for a private character that no sample holds, and back, around a strict parser.
+  const std::string line = shell(generate + "--prompt $'\\xff\\n' --json").out;
+  EXPECT_THAT(line, HasSubstr(R"("prompt":"\udcff\n")"));
+  const std::string text = Json::parse(std::regex_replace(line, std::regex(R"(\\udc(..))"), R"(\uf8ff$1)"))["text"];
+  std::string restored;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool escaped = text.compare(i, 3, "\xEF\xA3\xBF") == 0;
+    restored += escaped ? static_cast<char>(std::stoi(text.substr(i + 3, 2), nullptr, 16)) : text[i];
+    i += escaped ? 4 : 0;
+  }
+  EXPECT_EQ(restored, raw.out);
+
+  scratch.write("clean", "the\nloop returns\n");
+  scratch.write("saved", "\xEF\xBB\xBFthe\r\n\r\nloop returns");
+  EXPECT_EQ(shell(generate + "--prompts saved").out, shell(generate + "--prompts clean").out);
+  for (const auto& [arguments, cause] : {std::pair{"--prompt ''", "empty"},
+                                         {"--prompt a --depth 5", "depth 5 is out of range"},
+                                         {"--prompt a --exit margin", "--threshold"},
+                                         {"--prompt a --top-p 0", "--top-p"},
+                                         {"--prompt a --exit decider --threshold 0.5", "no decider"},
+                                         {"--prompt a --exit settled --threshold 1", "depth 3 at the earliest"},
+                                         {"--prompt a --length 1000000", "at most"}}) {
+    const Ran ran = shell(generate + arguments);
+    EXPECT_EQ(ran.status, 2) << arguments;
+    EXPECT_THAT(ran.err, HasSubstr(cause));
+  }
+}
+
+TEST_F(Cli, AnExperimentGoesOnWhereItWasInterrupted) {
+  const std::string ab = "rondo ab --config tiny.toml --data text --steps 12 --seeds 2 --eval-bytes 200 --json --out ";
+  const Ran straight = shell(ab + "straight");
+  ASSERT_EQ(straight.status, 0) << straight.err;
+  shell(ab + "stopped & while kill -0 $! && [ ! -d stopped/A1 ]; do sleep 0.01; done; kill -9 $!; wait");
+  const Json first = straight.records().at(0)["arms"], second = shell(ab + "stopped").records().at(0)["arms"];
+  ASSERT_EQ(first.size(), 7);
+  for (std::size_t arm = 0; arm < first.size(); ++arm) EXPECT_EQ(first[arm]["curve"], second[arm]["curve"]);
+  EXPECT_THAT(shell(ab + "stopped --lr 0.1").err, HasSubstr("lr is"));
+  EXPECT_THAT(shell(ab + "other --eval-bytes 5000").err, HasSubstr("two windows"));
+
+  scratch.write("arms.toml", "[zero]\nlr = 0\n[learning]\nlr = 0.01\ndepths = [1, 4]\n");
+  const Json own = shell(ab + "own --arms arms.toml --budget flops --seeds 3").records().at(0);
+  EXPECT_EQ(own["arms"][0]["arm"], "zero");
+  EXPECT_EQ(own["winner"], "learning");
+  EXPECT_GT(Json::parse(shell("rondo settings --config own/learning/seed-1/config.toml --json").out)["steps"], 15);
+  scratch.write("arms.toml", "[a]\n[b]\nseq_len = 8\n");
+  EXPECT_THAT(shell(ab + "unfair --arms arms.toml").err, HasSubstr("arm b changes seq_len"));
+}
+
+TEST_F(Cli, AReportKeepsNamesAndNotesAsText) {
+  const Ran ran = shell(
+      "rondo train --config tiny.toml --data text --out '<b>run' --steps 4 --eval-bytes 200 --note "
+      "'<script>x</script>' &&"
+      "rondo eval '<b>run' --exit margin && rondo report '<b>run' --history '<b>run/history.tsv' --out page.html");
+  ASSERT_EQ(ran.status, 0) << ran.err;
+  const std::string page = read_file(scratch / "page.html");
+  EXPECT_THAT(page, AllOf(HasSubstr("&#60;b&#62;run"), HasSubstr("Early-exit frontier"), HasSubstr("Trend"),
+                          HasSubstr("&#60;script")));
+  EXPECT_THAT(page, AllOf(::testing::Not(HasSubstr("<script")), ::testing::Not(HasSubstr("<b>"))));
+  EXPECT_THAT(shell("rondo report . --out page.html").err, HasSubstr("neither a run"));
 }
 
 TEST_F(Cli, ProfileNamesEveryOp) {
