@@ -62,6 +62,13 @@ constexpr std::size_t kLongestLine = 4 * kLongestNote;
 
 std::string header() { return fmt::format("{}", fmt::join(kColumns | std::views::transform(&Column::name), "\t")); }
 
+/// A spreadsheet may have put its names in quotes.
+bool is_header(std::string line) {
+  std::erase(line, '"');
+  static const std::string wanted = header();
+  return line == wanted;
+}
+
 /// Text that cannot end its cell or row, steer a terminal, or be run by a spreadsheet.
 std::string inert(std::string text) {
   if (text.size() > kLongestNote + 1)
@@ -123,7 +130,7 @@ class Lines {
     }
     const auto first = next();
     has_header = first.has_value();
-    if (first && *first != header()) {
+    if (first && !is_header(*first)) {
       throw std::invalid_argument(
           fmt::format("{} is not a history file: its first line is not the header (date, run_id, commit ... between "
                       "tabs, in UTF-8)",
@@ -195,7 +202,7 @@ std::vector<HistoryRow> read_history(const fs::path& file) {
   Lines lines(file);
   std::vector<HistoryRow> rows;
   while (const auto line = lines.next()) {
-    if (*line == header()) continue;  // two files joined, or created on two branches and merged
+    if (is_header(*line)) continue;  // two files joined, or created on two branches and merged
     try {
       rows.push_back(parse_row(*line));
     } catch (const std::invalid_argument& error) {

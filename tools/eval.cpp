@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "runtime/evaluation.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
@@ -23,7 +25,8 @@ class Eval final : public Command {
     const Json scores = evaluate({model_, layers(), data_, depths_, device(), launch(), exit_policy()}, say);
     (json ? print_json : print_scores)(scores);
     const bool whole_frontier = scores.contains("frontier") && data_.empty() && !exit_policy()->threshold;
-    if (whole_frontier && std::filesystem::is_directory(model_)) keep_frontier(RunFolder(model_), scores);
+    if (whole_frontier && std::filesystem::is_directory(model_) && access(model_.c_str(), W_OK) == 0)
+      keep_frontier(RunFolder(model_), scores);
     return 0;
   }
 

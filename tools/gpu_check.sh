@@ -39,12 +39,14 @@ tests() { sharded 8 "$bin/rondo_tests"; }
 
 sanitize() {
   local large='*x1000x*:*_2600x*:*_3300x*:*_4100x*:*_500x*:*50257*:*_320_*'
-  local tool=(compute-sanitizer --error-exitcode 1 --tool)
-  sharded 8 "${tool[@]}" memcheck "$bin/rondo_tests" --gtest_filter="Ops.*Gpu*:Model.ARateOfZero*gpu*:Model.Scoring*gpu*-$large"
-  # Every kernel of ours. Only attention and SwiGLU have other ones on the portable path; its Newton-Schulz is all
-  # cuBLASLt, inside one of whose kernels racecheck reports a hazard.
-  sharded 12 "${tool[@]}" racecheck "$bin/rondo_tests" \
-    --gtest_filter="Ops.Gpu*:Ops.Portable*/attention_2x65*:Ops.Portable*/swiglu_plain_1x*-$large:*steps12:*x203x*:*_decay*"
+  sharded 8 compute-sanitizer --error-exitcode 1 --tool memcheck "$bin/rondo_tests" \
+    --gtest_filter="Ops.*Gpu*:Model.ARateOfZero*gpu*:Model.Scoring*gpu*-$large"
+  # Every kernel of ours: only attention and SwiGLU have other ones on the portable path.
+  sharded 12 compute-sanitizer --tool racecheck --print-limit 0 "$bin/rondo_tests" \
+    --gtest_filter="Ops.Gpu*:Ops.Portable*/attention_2x65*:Ops.Portable*/swiglu_plain_1x*-$large:*steps12:*x203x*:*_decay*" |
+    tee "$scratch/races"
+  # It also reports hazards inside some of cuBLASLt's kernels, which are not ours to judge.
+  if grep 'access at' "$scratch/races" | grep -v nvjet; then return 1; fi
 }
 
 oracle() { "${PYTHON:-python3}" "$root/benches/twin/oracle.py" --rondo "$bin/rondo" --device cuda --data "$train"; }

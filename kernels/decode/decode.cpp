@@ -20,7 +20,7 @@ void Project::run() const {
     Vector input(in[row], in[row] + in.cols);
     if (shift) cpu::add_scaled(input.data(), 1, cpu::In(shift)[0], in.cols);
     if (normalize) cpu::scale(input.data(), cpu::inverse_rms(input.data(), in.cols), in.cols);
-    if (gain) std::transform(input.begin(), input.end(), cpu::In(gain)[0], input.begin(), std::multiplies{});
+    if (gain) std::ranges::transform(input, std::span(cpu::In(gain)[0], in.cols), input.begin(), std::multiplies{});
 #pragma omp parallel for if (weight.size() > 1 << 16)
     for (int i = 0; i < result.cols; ++i) {
       const float y = cpu::dot(w[i], input.data(), in.cols);

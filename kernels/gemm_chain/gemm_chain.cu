@@ -74,23 +74,14 @@ struct Task {
 struct Shared {
   Pipeline<kStages> pipeline;
   alignas(16) float results[kSide][kSide + 4];
-  Task task;
+  Task tasks[2];  // this one and the next
 };
 
-/// Barriers among some of the block's warps.
-enum Meeting : std::uint8_t { kMultipliers = 1, kTaskWritten, kTaskRead };
-
-template <Meeting kWhich>
-constexpr int kAttendance = (kWhich == kMultipliers ? kWarps : kWarps + 1) * kWarp;
-
-template <Meeting kWhich>
+/// A barrier among the warps that multiply, or with kLoaderToo the whole block.
+template <bool kLoaderToo>
 __device__ void meet() {
-  asm volatile("bar.sync %0, %1;" ::"n"(int{kWhich}), "n"(kAttendance<kWhich>) : "memory");
-}
-
-template <Meeting kWhich>
-__device__ void signal() {
-  asm volatile("bar.arrive %0, %1;" ::"n"(int{kWhich}), "n"(kAttendance<kWhich>) : "memory");
+  asm volatile("barrier.sync %0, %1;" ::"n"(kLoaderToo ? 2 : 1), "n"((kLoaderToo ? kWarps + 1 : kWarps) * kWarp)
+               : "memory");
 }
 
 using Counter = cuda::atomic_ref<int, cuda::thread_scope_device>;
@@ -135,42 +126,47 @@ __device__ Task describe(const Chain& chain, int index, int number) {
           .finished = &chain.counters->items[index]};
 }
 
-/// By one thread.
-__device__ void load_factors(const Chain& chain, const Item& item, const Task& task, Pipeline<kStages>& pipeline,
-                             int count) {
-  const Product& p = chain.products[item.product];
-  prefetch_map(p.a);
-  prefetch_map(p.b);
+__device__ void await_factors(const Chain& chain, const Item& item) {
+  prefetch_map(chain.products[item.product].a);
+  prefetch_map(chain.products[item.product].b);
   for (int i = 0; i < item.wait_count; ++i) {
     const int earlier = item.waits[i];
     await_count(chain.counters->items[earlier].tiles, chain.products[chain.items[earlier].product].tiling.tiles());
   }
   publish_global();
-  for (int box = 0; box < task.boxes; ++box, ++count) {
-    auto& stage = pipeline.await_empty(count);
-    Barrier& full = pipeline.full(count);
-    full.expect(sizeof(stage));
-    const auto corner = [&, inner = (task.first_box + box) * kBox](bool down, int outer) {
-      return down ? Corner{inner, outer, item.matrix} : Corner{outer, inner, item.matrix};
-    };
-    for (int half = 0; half < 2; ++half) {
-      copy_box(stage.a[half], p.a, corner(task.down_a, task.corner.row + half * kBox), full);
-      copy_box(stage.b[half], p.b, corner(task.down_b, task.corner.col + half * kBox), full);
-    }
+}
+
+__device__ void load_box(const Product& p, const Task& task, int box, Pipeline<kStages>& pipeline, int count) {
+  auto& stage = pipeline.await_empty(count);
+  Barrier& full = pipeline.full(count);
+  full.expect(sizeof(stage));
+  const auto corner = [&, inner = (task.first_box + box) * kBox](bool down, int outer) {
+    return down ? Corner{inner, outer, task.corner.matrix} : Corner{outer, inner, task.corner.matrix};
+  };
+  for (int half = 0; half < 2; ++half) {
+    copy_box(stage.a[half], p.a, corner(task.down_a, task.corner.row + half * kBox), full);
+    copy_box(stage.b[half], p.b, corner(task.down_b, task.corner.col + half * kBox), full);
   }
 }
 
+/// One lane does the work, and the whole warp keeps it company for the barrier.
 __device__ void feed(const Chain& chain, Shared& shared) {
-  for (int index = 0, count = 0;;) {
-    const int number = __shfl_sync(kAllLanes, lane_index() == 0 ? atomicAdd(&chain.counters->drawn, 1) : 0, 0);
+  const bool leader = lane_index() == 0;
+  for (int index = 0, count = 0, turn = 0;; ++turn) {
+    const int number = __shfl_sync(kAllLanes, leader ? atomicAdd(&chain.counters->drawn, 1) : 0, 0);
     while (index < chain.item_count && chain.items[index].end_task <= number) ++index;
     const Task task = index < chain.item_count ? describe(chain, index, number) : Task{};
-    if (count > 0) meet<kTaskRead>();
-    if (lane_index() == 0) shared.task = task;
+    const auto load_boxes = [&](int begin, int end) {
+      for (int box = begin; leader && box < end; ++box)
+        load_box(chain.products[chain.items[index].product], task, box, shared.pipeline, count + box);
+    };
+    if (leader) shared.tasks[turn % 2] = task;
+    if (leader && task.boxes > 0) await_factors(chain, chain.items[index]);
+    load_boxes(0, min(task.boxes, kStages));  // while the others finish the task before
     __syncwarp();
-    signal<kTaskWritten>();
+    meet<true>();
     if (task.boxes == 0) return;
-    if (lane_index() == 0) load_factors(chain, chain.items[index], task, shared.pipeline, count);
+    load_boxes(kStages, task.boxes);
     count += task.boxes;
   }
 }
@@ -202,6 +198,14 @@ __device__ void multiply(Shared& shared, int first, int boxes) {
   __syncwarp();
 }
 
+__device__ void multiply(Shared& shared, const Task& task, int first) {
+  if (task.down_a) {
+    task.down_b ? multiply<true, true>(shared, first, task.boxes) : multiply<true, false>(shared, first, task.boxes);
+  } else {
+    task.down_b ? multiply<false, true>(shared, first, task.boxes) : multiply<false, false>(shared, first, task.boxes);
+  }
+}
+
 /// Each warp writes its own 16 rows, which are 32 bytes of each row of the transpose.
 __device__ void write_mirror(Shared& shared, View<Half> mirror) {
   __syncwarp();
@@ -220,17 +224,12 @@ __device__ void perform(Shared& shared, const Task& task, int count) {
   const auto inside = [&](int i) { return row + 2 * i < task.out.rows && col < task.out.cols; };
   const auto partial = [&](int slice, int i) { return task.partials[slice] + (row + 2 * i) * kSide + col; };
 
-  shared.pipeline.await_full(count);  // so the addend is complete too
   uint4 addend[kPieces] = {};
 #pragma unroll
   for (int i = 0; i < kPieces; ++i) {
     if (task.addend && inside(i)) addend[i] = __ldcg(reinterpret_cast<const uint4*>(task.addend[row + 2 * i] + col));
   }
-  if (task.down_a) {
-    task.down_b ? multiply<true, true>(shared, count, task.boxes) : multiply<true, false>(shared, count, task.boxes);
-  } else {
-    task.down_b ? multiply<false, true>(shared, count, task.boxes) : multiply<false, false>(shared, count, task.boxes);
-  }
+  multiply(shared, task, count);
   Floats8 sums[kPieces];
 #pragma unroll
   for (int i = 0; i < kPieces; ++i) sums[i] = load(&shared.results[row + 2 * i][col]);
@@ -253,7 +252,7 @@ __device__ void perform(Shared& shared, const Task& task, int count) {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) store(partial(task.slice, i), sums[i]);
   }
-  meet<kMultipliers>();
+  meet<false>();
   if (threadIdx.x != 0) return;
   Counter(task.last_slice ? task.finished->tiles : task.finished->partials).fetch_add(1, cuda::memory_order_release);
 }
@@ -265,11 +264,10 @@ __global__ void __launch_bounds__((kWarps + 1) * kWarp, 1) gemm_chain(const __gr
     __syncthreads();
     await_inputs();
     if (__shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) < kWarps) {
-      for (int count = 0;;) {
-        meet<kTaskWritten>();
-        const Task task = shared.task;
+      for (int count = 0, turn = 0;; ++turn) {
+        meet<true>();
+        const Task task = shared.tasks[turn % 2];
         if (task.boxes == 0) break;
-        signal<kTaskRead>();
         perform(shared, task, count);
         count += task.boxes;
       }

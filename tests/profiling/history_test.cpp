@@ -31,8 +31,9 @@ TEST_F(History, ReadsTheSameHoweverAnEditorSavedIt) {
     return std::regex_replace(clean, std::regex(pattern), with);
   };
   for (const std::string& saved :
-       {clean, "\xEF\xBB\xBF" + clean, replaced("\n", "\r\n"), replaced("\n", "\n\n"), replaced("\t*\n", "\n"),
-        clean.substr(0, clean.size() - 1), replaced("(caf.*)\"tuned\"", R"("$1""tuned""")")}) {
+       {clean, replaced("(date|run_id)", R"("$1")"), "\xEF\xBB\xBF" + clean, replaced("\n", "\r\n"),
+        replaced("\n", "\n\n"), replaced("\t*\n", "\n"), clean.substr(0, clean.size() - 1),
+        replaced("(caf.*)\"tuned\"", R"("$1""tuned""")")}) {
     scratch.write("history.tsv", saved);
     EXPECT_EQ(profiling::read_history(file), rows) << saved;
     profiling::append_history(file, std::array{row("3", 1)});

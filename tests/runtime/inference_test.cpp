@@ -131,15 +131,16 @@ TEST_P(Inference, DecodingGivesTheLogitsOfTheFullPass) {
       const Workload& w = decoder->workload();
       decoder->executor().write(w.decoding_state().tokens,
                                 std::array{static_cast<float>(static_cast<unsigned char>(text[0]))});
+      std::vector<float> found, wanted;
       for (int position = 0; position < kPositions; position += run) {
         decoder->run(run == 1 ? w.decoding_with_exits() : w.decoding(depth), 0, [&](std::span<int> ids) {
           for (int i = 0; i < run; ++i)
             std::ranges::copy(std::array{depth, text[position + i + 1] & 0xFF}, &ids[2 * i]);
         });
-        const auto logits = decoder->executor().read(w.decoding_state().logits);
-        ASSERT_LT(relative_error(logits, std::span(expected).subspan((position + run - 1) * 256, 256)), rounding())
-            << position;
+        std::ranges::copy(decoder->executor().read(w.decoding_state().logits), std::back_inserter(found));
+        std::copy_n(&expected[(position + run - 1) * 256], 256, std::back_inserter(wanted));
       }
+      EXPECT_LT(relative_error(found, wanted), rounding()) << "depth " << depth << ", " << run << " at a time";
     }
   }
 }

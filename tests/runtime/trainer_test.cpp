@@ -38,8 +38,8 @@ class Training : public EachWay {
 
   [[nodiscard]] Json evaluated(const std::string& name, const Json& changes,
                                const std::vector<int>& depths = {}) const {
-    Json scores =
-        evaluate({.model = scratch / name, .layers = {changes}, .depths = depths, .device = device()}, [](auto) {});
+    Json scores = evaluate({.model = scratch / name, .layers = {changes}, .depths = depths, .device = device()},
+                           [](const std::string&) {});
     for (const char* varying : {"step", "bytes_per_s"}) scores.erase(varying);
     return scores;
   }
