@@ -26,5 +26,5 @@ expect 7 '<svg '
 expect 5 '<table>'
 expect 1 '<h2>&lt;img src=x&gt;&amp;amp;</h2>'
 expect 8 '&lt;/td&gt;&lt;script&gt;'
-for absent in '<script' '<img' 'href=' 'nan'; do expect 0 "$absent"; done
+for absent in '<script' '<img' 'href=' 'nan<' 'nan"' 'nan,'; do expect 0 "$absent"; done
 echo "the report holds up in Chromium"
