@@ -110,7 +110,7 @@ __device__ void differentiate_keys(const BackwardViews& v) {
     head = first_head;
     ++seer;
   };
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held[0]);
   BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held[1]);
   fetch(0);

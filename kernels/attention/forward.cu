@@ -32,7 +32,7 @@ template <class Products, int D = Products::kDim>
 __device__ void attend(const Views& v) {
   auto& shared = shared_memory<Shared<D>>();
   const Queries<D> queries(v);
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   queries.in(v.rotated).copy(shared.held[0]);
   queries(0);
   await_held<Products>();

@@ -21,8 +21,8 @@ struct Grid {
 };
 
 /// Every kernel calls this before it touches global memory: it may have been started before its inputs are complete.
-/// From then on the next kernel may be started in turn, to wait at its own call. That is a loss if the next has few,
-/// long blocks, which would crowd onto whichever multiprocessors come free first.
+/// From then on the next kernel may be started in turn, to wait at its own call. That is a loss where this one leaves
+/// room that another branch could use, or where the next has few, long blocks, which would crowd together.
 __device__ inline void await_inputs([[maybe_unused]] bool start_next = true) {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

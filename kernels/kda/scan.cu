@@ -160,7 +160,7 @@ __device__ void help_forward(const ForwardViews<D>& v, ForwardShared<D>& shared,
 
 template <int D>
 __global__ void __launch_bounds__(Roles<D>::kAllThreads, 1) kda_scan(ForwardViews<D> v, View<Bf16> out, bool training) {
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   auto& shared = shared_memory<ForwardShared<D>>();
   if (threadIdx.x < Roles<D>::kThreads) {
     recur_forward(v, shared, training);
@@ -256,7 +256,7 @@ __device__ Floats8 help_backward(const BackwardViews<D>& v, BackwardShared<D>& s
 
 template <int D>
 __global__ void __launch_bounds__(Roles<D>::kAllThreads, 1) kda_scan_backward(BackwardViews<D> v) {
-  await_inputs();
+  await_inputs(/*start_next=*/false);
   auto& shared = shared_memory<BackwardShared<D>>();
   Floats8 d_gain{};
   if (threadIdx.x < Roles<D>::kThreads) {
