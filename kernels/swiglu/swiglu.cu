@@ -29,8 +29,8 @@ struct Forward {
     apply(row, col, load_packed(hidden[row] + col), load_packed(hidden[row] + out.cols + col));
   }
 
-  /// A tile is 64 columns of `gate`, and the same 64 of `up`.
-  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+  /// Only Hopper calls this. A tile is 64 columns of `gate`, and the same 64 of `up`.
+  [[maybe_unused]] __device__ void finish(int first_row, int first_col, WarpResult& result) const {
     const int piece = lane_index() % 8;
     const int col = first_col + piece * 8;
 #pragma unroll
@@ -65,7 +65,7 @@ struct Backward {
           load_packed(hidden[row] + out.cols + col));
   }
 
-  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+  [[maybe_unused]] __device__ void finish(int first_row, int first_col, WarpResult& result) const {
     constexpr int kAtOnce = 8;
     const int piece = lane_index() % 16;
     const int col = first_col + piece * 8;
