@@ -87,7 +87,7 @@ class Report {
       scores = std::move(record);
     }
     losses_.series.push_back(loss);
-    held_out_.series.push_back(held_out);
+    if (held_out.points.size() > 1) held_out_.series.push_back(held_out);  // one score is no curve
     return scores;
   }
 

@@ -15,6 +15,8 @@ constexpr int kThreads = 256;
 /// Half the gate, nudged by a number that is no bf16, so that it is never zero and can be divided by.
 __device__ Floats8 half_gate(const Packed8& gate) { return unpack(gate) * 0.5F + 0x1.01p-40F; }
 
+#pragma nv_diag_suppress declared_but_not_referenced  // only Hopper calls `finish`
+
 struct Forward {
   static constexpr int kWarpgroups = 2;
 
@@ -29,8 +31,8 @@ struct Forward {
     apply(row, col, load_packed(hidden[row] + col), load_packed(hidden[row] + out.cols + col));
   }
 
-  /// Only Hopper calls this. A tile is 64 columns of `gate`, and the same 64 of `up`.
-  [[maybe_unused]] __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+  /// A tile is 64 columns of `gate`, and the same 64 of `up`.
+  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
     const int piece = lane_index() % 8;
     const int col = first_col + piece * 8;
 #pragma unroll
@@ -65,7 +67,7 @@ struct Backward {
           load_packed(hidden[row] + out.cols + col));
   }
 
-  [[maybe_unused]] __device__ void finish(int first_row, int first_col, WarpResult& result) const {
+  __device__ void finish(int first_row, int first_col, WarpResult& result) const {
     constexpr int kAtOnce = 8;
     const int piece = lane_index() % 16;
     const int col = first_col + piece * 8;
