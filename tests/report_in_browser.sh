@@ -10,7 +10,7 @@ cat "$root"/kernels/*/*.cpp "$root"/runtime/*.cpp >text
 tiny=(--preset nano --set d_model=32 --set d_ffn=32 --set head_dim=32 --batch 2 --seq-len 16 --steps 20 --eval-bytes 400
       --log-every 5 --data text)
 name='<img src=x>&amp;'
-"$rondo" train "${tiny[@]}" --rand-depth --out "$name" --note '</td><script>document.title = 1</script>' &>log
+"$rondo" train "${tiny[@]}" --rand-depth --eval-every 10 --out "$name" --note '</td><script>document.title = 1</script>' &>log
 "$rondo" eval "$name" --exit margin &>log
 "$rondo" ab "${tiny[@]}" --seeds 2 --out arms &>log
 "$rondo" report "$name" arms --history "$name/history.tsv" --out page.html &>log
