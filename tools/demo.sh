@@ -39,6 +39,7 @@ steps=$((steps < 1 ? 1 : steps > most_steps ? most_steps : steps))
 
 "$rondo" train --preset $preset --batch $batch --seq-len $seq_len --rand-depth --steps $steps "${data[@]}" --out "$folder/run"
 prompt=$(head -c 40 -- "$text" | tr -d '\0')
-printf '\na sample, after the start of the text:\n%s' "${prompt:=the}"
-"$rondo" generate "$folder/run" --prompt="$prompt" --length 200 --temperature 0.8
+"$rondo" generate "$folder/run" --prompt="${prompt:=the}" --length 200 --temperature 0.8 >"$folder/sample"
+printf '\na sample, after the start of the text:\n%s' "$prompt"
+cat "$folder/sample"
 echo
