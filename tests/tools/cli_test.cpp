@@ -112,6 +112,29 @@ TEST_F(Cli, ASignalSavesAndPauses) {
   EXPECT_EQ(shell("rondo eval run").status, 0);
 }
 
+TEST_F(Cli, FiftyKillsChangeNoBitAndNoLineOfTheLog) {
+  // Every other kill waits for a new checkpoint; the rest land during start-up and recovery.
+  const Ran ran = shell(R"sh(
+    train="rondo train --config tiny.toml --data text --device cpu --rand-depth --steps 1000000
+           --log-every 3 --eval-every 7 --ckpt-every 2"
+    export OMP_NUM_THREADS=1
+    RANDOM=1
+    for round in {1..50}; do
+      touch began
+      $train --out killed &
+      while ((round % 2 == 0)) && kill -0 $! && [ ! killed/latest.safetensors -nt began ]; do sleep 0.002; done
+      sleep $((RANDOM % 30))e-3
+      kill -9 $!
+      wait $!
+      [ $? = 137 ] || exit 1
+    done
+    last=$((3 * $(wc -l <killed/metrics.jsonl) + 10))
+    $train --out killed --stop-after $last && $train --out straight --stop-after $last)sh");
+  ASSERT_EQ(ran.status, 0) << ran.err;
+  for (const std::string file : {"metrics.jsonl", "latest.safetensors", "best.safetensors"})
+    EXPECT_TRUE(read_file(scratch / ("killed/" + file)) == read_file(scratch / ("straight/" + file))) << file;
+}
+
 TEST_F(Cli, BenchPrintsTheRowsThatItAppends) {
   const Ran bench = shell("rondo bench --config tiny.toml --depths 1,3 --steps 4 --note $'a\\tb' --json");
   ASSERT_EQ(bench.records().size(), 2) << bench.err;
