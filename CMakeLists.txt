@@ -5,7 +5,6 @@ set(RONDO_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO (when
 set(RONDO_CUDA_ARCHITECTURES "80;90a-real;120-real" CACHE STRING "The GPUs to compile for")
 option(RONDO_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
-
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -24,6 +23,7 @@ add_subdirectory(profiling)
 add_subdirectory(graphs)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+include(cmake/install.cmake)
 if(RONDO_TESTS)
   enable_testing()
   add_subdirectory(tests)
