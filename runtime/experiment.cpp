@@ -7,6 +7,7 @@
 #include "runtime/build_info.hpp"
 #include "runtime/comparison.hpp"
 #include "runtime/evaluation.hpp"
+#include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
 
 namespace rondo {
@@ -180,7 +181,7 @@ class Experiment {
     const Json scores = evaluate(request, [](const std::string&) {});
     if (!scores.contains("confirming_bpb")) throw std::invalid_argument(scores["advice"].get<std::string>());
     RunResult result{.confirming_bpb = scores["confirming_bpb"], .step_ms = mean_step_ms(folder)};
-    for (const Json& depth : scores["depths"]) result.curve.push_back(depth[depth["trained"] ? "bpb" : "bpb_alone"]);
+    for (const Json& depth : scores["depths"]) result.curve.push_back(judged_bpb(depth));
     if (with_decider) {
       result.floor_share = scores["frontier"]["picked"]["exit_shares"][1];
       result.beats_fixed = scores["frontier"]["picked"]["beats_fixed"];

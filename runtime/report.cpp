@@ -8,6 +8,7 @@
 #include "profiling/history.hpp"
 #include "runtime/plot.hpp"
 #include "runtime/run_folder.hpp"
+#include "runtime/scoring.hpp"
 #include "runtime/tables.hpp"
 
 namespace rondo {
@@ -96,8 +97,8 @@ class Report {
     if (const Json scores = add_curves(run, name); !scores.is_null()) {
       Series curve{name};
       for (const Json& d : scores["depths"]) {
-        curve.points.push_back({number(d.at("depth")), number(d.at(d.at("trained") ? "bpb" : "bpb_alone")),
-                                2 * std::fmax(number(d.at("paired_se")), 0)});
+        curve.points.push_back(
+            {number(d.at("depth")), number(judged_bpb(d)), 2 * std::fmax(number(d.at("paired_se")), 0)});
       }
       depths_.series.push_back(curve);
       sections_ += element("h3", fmt::format("Depths at step {}, on {} held-out bytes", cell(scores["step"]),

@@ -66,4 +66,7 @@ struct Window {
 /// `bytes`, `oracle_bpb` and `depths`, as docs/formats.md lists them, with no verdicts yet.
 Json summarize(const Window& window);
 
+/// Of one of a summary's `depths`: the bits per byte of z_k if that was trained, and else those of y_k.
+inline const Json& judged_bpb(const Json& depth) { return depth.at(depth.at("trained") ? "bpb" : "bpb_alone"); }
+
 }  // namespace rondo
