@@ -21,7 +21,7 @@ std::unique_ptr<Executor> make_cuda_executor(const Device& device, const MemoryP
 template <class T>
 void lay_out(const Tensor& tensor, std::span<const float> values, T* rows, Index stride) {
   require(std::ssize(values) == tensor.size(), "there is one value per element");
-
+#pragma omp parallel for if (values.size() > 1 << 18)
   for (Index row = 0; row < tensor.padded_rows; ++row) {
     for (int col = 0; col < tensor.padded_cols; ++col) {
       const bool logical = row < tensor.rows && col < tensor.cols;

@@ -34,9 +34,11 @@ struct HeadShape {
   int batch = 0;
   int seq_len = 0;
   int heads = 0;
-  int head_dim = 0;
+  int head_dim = 0;  ///< as stored
+  int padding = 0;   ///< how many of those channels are zeros, which count in no mean or scale
 
   [[nodiscard]] RONDO_HOST_DEVICE int tokens() const { return batch * seq_len; }
+  [[nodiscard]] RONDO_HOST_DEVICE int channels() const { return head_dim - padding; }
   [[nodiscard]] RONDO_HOST_DEVICE int width() const { return heads * head_dim; }
 };
 

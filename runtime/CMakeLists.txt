@@ -11,6 +11,7 @@ rondo_library(rondo_runtime
     schedule.cpp scoring.cpp comparison.cpp experiment.cpp plot.cpp report.cpp tables.cpp
     evaluation.cpp exit_policy.cpp frontier.cpp generation.cpp statistics.cpp verdict.cpp
     selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
+        corpus_file.cpp presets.cpp matching.cpp scaling.cpp scaling_law.cpp likelihood.cpp export.cpp lines.cpp
     ${build_info}
   USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash)
 add_dependencies(rondo_runtime rondo_build_info)

@@ -25,7 +25,8 @@ Snapshot::Snapshot(const Engine& engine, const Settings& settings, const Progres
                   {"eval_digest", progress.eval_digest},
                   {"metrics_bytes", progress.metrics_bytes},
                   {"interval", progress.interval},
-                  {"best_bpb", progress.best_bpb ? Json(*progress.best_bpb) : Json()}};
+                  {"best_bpb", progress.best_bpb ? Json(*progress.best_bpb) : Json()},
+                  {"tokens", progress.unit.tokens}};
   content_.metadata = {{"format_version", std::to_string(Checkpoint::kFormatVersion)},
                        {"config", settings.to_json().dump()},
                        {"step", std::to_string(progress.step)},
@@ -64,6 +65,7 @@ Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), fil
       progress_ = {field("step"), rest.at("data_digest"), rest.at("eval_digest"), rest.at("metrics_bytes"),
                    rest.at("interval")};
       if (!rest.at("best_bpb").is_null()) progress_.best_bpb = rest["best_bpb"].get<double>();
+      progress_.unit = {rest.value("tokens", false)};
       return;
     }
   } catch (const std::invalid_argument& error) {
@@ -75,15 +77,15 @@ Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), fil
                                           version, kFormatVersion));
 }
 
+const StoredTensor& Checkpoint::tensor(const std::string& name, const std::vector<int>& shape) const {
+  const auto found = content_.tensors.find(name);
+  if (found == content_.tensors.end() || found->second.shape != shape || found->second.dtype != "F32")
+    refuse("{} has no float32 {} of shape {}", path_.string(), name, fmt::join(shape, " x "));
+  return found->second;
+}
+
 void Checkpoint::load(Engine& engine, const std::vector<StateTensor>& state) const {
-  for (const StateTensor& wanted : state) {
-    const auto found = content_.tensors.find(wanted.name);
-    if (found == content_.tensors.end() || found->second.shape != wanted.shape || found->second.dtype != "F32") {
-      throw std::invalid_argument(
-          fmt::format("{} has no float32 {} of shape {}", path_.string(), wanted.name, fmt::join(wanted.shape, " x ")));
-    }
-    engine.write(wanted, found->second.floats());
-  }
+  for (const StateTensor& wanted : state) engine.write(wanted, tensor(wanted.name, wanted.shape).floats());
 }
 
 }  // namespace rondo

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graphs/engine.hpp"
+#include "runtime/corpus.hpp"
 #include "runtime/safetensors.hpp"
 #include "runtime/settings.hpp"
 
@@ -14,6 +15,7 @@ struct Progress {
   Index metrics_bytes = 0;  ///< of metrics.jsonl, up to this step
   Json interval;            ///< the log record that is being gathered
   std::optional<double> best_bpb;
+  Unit unit;
 };
 
 /// A checkpoint in memory, to be written under one or more names.
@@ -46,6 +48,8 @@ class Checkpoint {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
 
+  /// Refuses unless there is one of that name and shape.
+  [[nodiscard]] const StoredTensor& tensor(const std::string& name, const std::vector<int>& shape) const;
   /// Each of `state` must be in the file, with the same shape.
   void load(Engine& engine, const std::vector<StateTensor>& state) const;
 

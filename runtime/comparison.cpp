@@ -78,6 +78,9 @@ Json compare_arms(std::span<const Arm> arms) {
              {"high", nullptr},
              {"outcome", "reference"},
              {"rule", ""}};
+    if (!arm.deviation_pct.is_null())
+      row.update({{"deviation_pct", arm.deviation_pct},
+                  {"train_s", 1e-3 * row["step_ms"].get<double>() * arm.settings.at("steps").get<double>()}});
     if (i > 0) {
       const auto [outcome, rule] = judge(arm, arms, against_rival[i - 1]);
       row.update({{"rival", arms[arm.rival].name},

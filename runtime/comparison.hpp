@@ -29,6 +29,7 @@ struct Arm {
   bool needs_depth_gain = false;
   bool needs_useful_decider = false;
 
+  Json deviation_pct;           ///< optional: from the budget that it was matched to
   std::vector<RunResult> runs;  ///< by seed
 };
 

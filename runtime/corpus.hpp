@@ -1,42 +1,62 @@
-// A sequence of bytes made of pieces of memory-mapped files. Nothing is decoded, copied or altered.
+// A sequence of bytes or of token ids, made of pieces of memory-mapped files. Nothing is decoded, copied or altered.
 #pragma once
 
 #include <memory>
+#include <numbers>
 #include <vector>
 
-#include "kernels/tensor.hpp"
-#include "runtime/files.hpp"
+#include "runtime/corpus_file.hpp"
 
 namespace rondo {
+
+/// What a corpus is a sequence of, and what losses on it are given in.
+struct Unit {
+  bool tokens = false;
+
+  [[nodiscard]] const char* item() const { return tokens ? "token" : "byte"; }
+  [[nodiscard]] const char* of_loss() const { return tokens ? "nats per token" : "bits per byte"; }
+  [[nodiscard]] double from_nats(double nats) const { return tokens ? nats : nats / std::numbers::ln2; }
+  bool operator==(const Unit&) const = default;
+};
 
 class Corpus {
  public:
   Corpus() = default;
-  /// The files one after another. A missing, empty or compressed one is refused.
-  explicit Corpus(std::span<const std::string> files);
+  /// The files one after another, read as `settings` say.
+  Corpus(std::span<const std::string> files, const Settings& settings);
   explicit Corpus(std::vector<std::byte> bytes);
 
+  [[nodiscard]] Unit unit() const { return unit_; }
+  /// Sizes and offsets count bytes or ids.
   [[nodiscard]] Index size() const { return ends_.empty() ? 0 : ends_.back(); }
-  /// The bytes from `offset` on as token ids, and -1 past the end.
+  /// From `offset` on, and -1 past the end. Refuses an id that is outside the vocabulary.
   void read(Index offset, std::span<int> ids) const;
+  /// As it is stored.
   [[nodiscard]] std::string text(Index offset, Index count) const;
   /// Within one piece.
   [[nodiscard]] bool contains(std::string_view passage) const;
-  /// Appends `count` bytes of `other`, from `offset` on.
+  /// Appends `count` items of `other`, from `offset` on.
   void append(const Corpus& other, Index offset, Index count);
 
-  /// Tells one corpus from another, however it is cut into files. Past 256 MiB it samples, so that start-up stays
+  /// Tells one corpus from another, however it is cut into files. Past 2^28 items it samples, so that start-up stays
   /// short.
   [[nodiscard]] std::string digest() const;
 
  private:
-  void append(Bytes piece);
+  struct Piece {
+    std::shared_ptr<const CorpusFile> file;
+    Index first, count;
+
+    [[nodiscard]] Bytes bytes() const { return file->stored(first, count); }
+  };
+
+  void append(const Piece& piece);
   /// Calls `visit` with each piece of the range, as far as the corpus goes.
   template <class Visit>
   void for_pieces(Index offset, Index count, Visit visit) const;
 
-  std::vector<std::shared_ptr<const void>> owners_;
-  std::vector<Bytes> pieces_;
+  Unit unit_;
+  std::vector<Piece> pieces_;
   std::vector<Index> ends_;
 };
 

@@ -25,11 +25,15 @@ Dataset hold_out(const Corpus& whole) {
 
 Dataset open_dataset(const Settings& settings) {
   if (settings.data.empty()) throw std::invalid_argument("there is nothing to train on: name a file with --data");
-  const Corpus data(settings.data);
+  const Corpus data(settings.data, settings);
   if (settings.eval.empty()) return hold_out(data);
-  Dataset dataset{data, Corpus(settings.eval)};
+  Dataset dataset{data, Corpus(settings.eval, settings)};
+  if (data.unit() != dataset.held_out.unit())
+    refuse("{} holds {}s, and the training data {}s", settings.eval[0], dataset.held_out.unit().item(),
+           data.unit().item());
   if (dataset.held_out.size() < 2)
-    throw std::invalid_argument(fmt::format("{} has one byte, and so none to predict", settings.eval[0]));
+    throw std::invalid_argument(
+        fmt::format("{} has one {}, and so none to predict", settings.eval[0], data.unit().item()));
   return dataset;
 }
 
@@ -41,8 +45,8 @@ RowOrder::RowOrder(Corpus corpus, const Settings& settings)
       rows_((corpus_.size() - 1) / settings.seq_len) {
   if (rows_ > 0) return;
   throw std::invalid_argument(
-      fmt::format("the corpus is shorter than one row: it has {} bytes to train on, and seq_len {} needs {}",
-                  corpus_.size(), seq_len_, seq_len_ + 1));
+      fmt::format("the corpus is shorter than one row: it has {} {}s to train on, and seq_len {} needs {}",
+                  corpus_.size(), corpus_.unit().item(), seq_len_, seq_len_ + 1));
 }
 
 // A Feistel network permutes all numbers of some even count of bits. Applying it until the result is a row again

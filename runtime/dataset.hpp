@@ -16,7 +16,6 @@ struct Dataset {
 Dataset hold_out(const Corpus& whole);
 
 /// Without `eval` files, part of the data is held out.
-
 Dataset open_dataset(const Settings& settings);
 
 /// Rows of seq_len + 1 bytes that start every seq_len. An epoch visits each once, in an order that is a pure function

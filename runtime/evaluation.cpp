@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 Corpus own_held_out(const Checkpoint& model) {
   const Settings& settings = model.settings();
-  Corpus held_out = settings.eval.empty() ? open_dataset(settings).held_out : Corpus(settings.eval);
+  Corpus held_out = settings.eval.empty() ? open_dataset(settings).held_out : Corpus(settings.eval, settings);
   if (held_out.digest() != model.progress().eval_digest) {
     throw std::invalid_argument(
         fmt::format("the run's held-out data has changed: it was {}, and is {}; name what to score with --data",
@@ -34,7 +34,7 @@ bool was_trained_on(const Checkpoint& model, const Corpus& corpus, std::span<con
     if (!fs::is_regular_file(trained) || fs::is_empty(trained)) return false;  // nothing is left to compare with
     if (std::ranges::any_of(files, [&](const std::string& file) { return fs::equivalent(file, trained); })) return true;
   }
-  const Corpus data(settings.data);
+  const Corpus data(settings.data, settings);
   const Corpus training = settings.eval.empty() ? hold_out(data).training : data;
   if (training.size() > kMostSearched || scored < kProbeBytes) return false;
   Index found = 0;
@@ -58,8 +58,8 @@ std::string objection(const SavedModel& model, const Corpus& corpus, std::span<c
 std::string too_little_for_verdict(const Corpus& corpus, const Settings& s) {
   constexpr int kLeastRows = 8;
   if (corpus.size() <= 2 * s.eval_bytes) {
-    return fmt::format("two windows of {} bytes need {}, and there are {}; give more, or lower --eval-bytes",
-                       s.eval_bytes, 2 * s.eval_bytes + 1, corpus.size());
+    return fmt::format("two windows of {} {}s need {}, and there are {}; give more, or lower --eval-bytes",
+                       s.eval_bytes, corpus.unit().item(), 2 * s.eval_bytes + 1, corpus.size());
   }
   if (s.eval_bytes < Index{kLeastRows} * s.seq_len) {
     return fmt::format("a window needs {} rows for its errors to mean anything; raise --eval-bytes to {}", kLeastRows,
@@ -84,7 +84,9 @@ SavedModel::SavedModel(const fs::path& path, const Layers& layers, const Notify&
   settings = make_settings(all);
   check_same_model(trained, settings);
   settings.depths = trained.depths;
+  const int active_experts = settings.model.active_experts;
   settings.model = trained.model;
+  settings.model.active_experts = active_experts;
 }
 
 WorkloadSpec SavedModel::workload() const {
@@ -94,21 +96,25 @@ WorkloadSpec SavedModel::workload() const {
 }
 
 void check_depth(int depth) {
-  if (depth >= 1 && depth <= LoopedConfig::kDepthLimit) return;
+  if (depth >= 1 && depth <= ModelConfig::kDepthLimit) return;
   throw std::invalid_argument(
-      fmt::format("depth {} is out of range: depths go from 1 to {}", depth, LoopedConfig::kDepthLimit));
+      fmt::format("depth {} is out of range: depths go from 1 to {}", depth, ModelConfig::kDepthLimit));
 }
 
 Json evaluate(const EvalRequest& request, const Notify& notify) {
   std::ranges::for_each(request.depths, check_depth);
   const SavedModel model(request.model, request.layers, notify);
   const Settings& settings = model.settings;
-  const Corpus corpus = request.data.empty() ? own_held_out(*model.checkpoint) : Corpus(request.data);
-  if (corpus.size() < 2) throw std::invalid_argument("the data has one byte, and so none to predict");
+  const Corpus corpus = request.data.empty() ? own_held_out(*model.checkpoint) : Corpus(request.data, settings);
+  const Unit unit = model.unit();
+  if (corpus.unit() != unit)
+    refuse("the model was trained on {}s, and the data holds {}s", unit.item(), corpus.unit().item());
+  if (corpus.size() < 2) refuse("the data has one {}, and so none to predict", unit.item());
   if (request.exit) request.exit->check(settings, notify);
 
   WorkloadSpec spec = model.workload();
   spec.score_depth = std::max(settings.deepest(), request.depths.empty() ? 0 : std::ranges::max(request.depths));
+  if (!settings.model.looped() && spec.score_depth > 1) refuse("{} has no depths to score", settings.model.arch);
   if (request.exit && request.exit->by_token) spec.token_rule = request.exit->rule;
   Engine engine(spec, request.device, settings.executor_options(request.launch));
   model.checkpoint->load(engine, engine.workload().weights());

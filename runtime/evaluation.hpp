@@ -14,6 +14,8 @@ struct SavedModel {
   /// With no training steps.
   [[nodiscard]] WorkloadSpec workload() const;
 
+  [[nodiscard]] Unit unit() const { return checkpoint->progress().unit; }
+
   std::unique_ptr<Checkpoint> checkpoint;
   Settings settings;
 };

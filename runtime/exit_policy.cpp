@@ -30,6 +30,7 @@ ExitPolicy::ExitPolicy(std::string rule_text, const std::string& scope_text, std
 }
 
 void ExitPolicy::check(const Settings& model, const Notify& notify) const {
+  if (!model.model.looped()) refuse("--exit is for the looped model, and this is {}", model.model.arch);
   if (rule == ExitRule::decider && !model.model.decider) {
     throw std::invalid_argument("this model has no decider; train one with --set decider=true");
   }

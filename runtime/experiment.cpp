@@ -7,6 +7,7 @@
 #include "runtime/build_info.hpp"
 #include "runtime/comparison.hpp"
 #include "runtime/evaluation.hpp"
+#include "runtime/matching.hpp"
 #include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
 
@@ -32,13 +33,6 @@ std::vector<Arm> read_arms(const fs::path& file) {
   return arms;
 }
 
-double flops_per_step(const Settings& settings) {
-  const Workload workload(settings.workload(), Backend::cuda);
-  double sum = 0;
-  for (const int depth : settings.depths) sum += workload.step(depth).program.flops();
-  return sum / static_cast<double>(settings.depths.size());
-}
-
 /// Over the depths that it drew, from the last row of each in its history.
 double mean_step_ms(const RunFolder& folder) {
   std::map<int, double> by_depth;
@@ -60,35 +54,54 @@ class Experiment {
     if (request.seeds < 2 || request.seeds > 1000)
       throw std::invalid_argument(fmt::format("--seeds is {}; it must be from 2 to 1000", request.seeds));
     const Dataset dataset = open_dataset(shared_);
+    unit_ = dataset.training.unit();
     if (const std::string why = too_little_for_verdict(dataset.held_out, shared_); !why.empty()) {
       throw std::invalid_argument("the held-out data cannot tell arms apart: " + why);
     }
   }
 
   Json run() {
-    if (request_.arms.empty()) {
-      run_depth_protocol();
-    } else {
+    if (!request_.arms.empty()) {
       add(read_arms(request_.arms));
+    } else {
+      matches() ? run_latent_loop_protocol() : run_depth_protocol();
     }
     Json result = compare_arms(arms_);
-    result["budget"] = request_.equal_flops ? "flops" : "steps";
+    result["budget"] = request_.equal_flops || matches() ? "flops" : "steps";
+    result["unit"] = unit_.of_loss();
     write_file(request_.out / "ab.json", result.dump() + "\n");
     return result;
   }
 
  private:
+  [[nodiscard]] bool matches() const { return request_.protocol == Protocol::latent_loop; }
+
   [[nodiscard]] Layers layers_of(const Json& arm) const {
     Layers all{Json{{"eval_every", 0}, {"ckpt_every", 10'000}}};
+    if (matches()) all[0]["preset"] = "moe-base";
     all.insert(all.end(), request_.layers.begin(), request_.layers.end());
     all.push_back(arm.is_null() ? Json::object() : arm);
     return all;
   }
   [[nodiscard]] Settings settings_of(const Json& arm) const { return make_settings(layers_of(arm)); }
 
+  void run_latent_loop_protocol() {
+    if (shared_.model.arch != "moe-base")
+      refuse("the latent-loop protocol starts from a moe-base preset, not from {}", shared_.model.arch);
+    std::vector<Arm> arms;
+    for (const char* arch : {"moe-base", "moe-loop", "latent-loop"}) {
+      const Match match(settings_of({{"arch", arch}}), notify_);
+      arms.push_back({.name = arch, .settings = {{"arch", arch}}, .deviation_pct = match.deviation_pct});
+      arms.back().settings.update(match.layer);
+    }
+    add(arms);
+  }
+
   void run_depth_protocol() {
+    if (!shared_.model.looped())
+      refuse("the depth protocol is for the looped model; {} has --protocol latent-loop", shared_.model.arch);
     const int deepest = shared_.deepest();
-    const LoopedConfig& model = shared_.model;
+    const ModelConfig& model = shared_.model;
     if (deepest < 3 || shared_.depths.size() > 1 || model.dual_trajectory || model.anchor_weight > 0 || model.decider) {
       throw std::invalid_argument(
           "the depth protocol sets depths, dual_trajectory, anchor_weight and decider itself, and needs a depth of 3 "
@@ -116,8 +129,9 @@ class Experiment {
   void add(const std::vector<Arm>& more) {
     for (const Arm& arm : more) {
       const Settings own = settings_of(arm.settings);
-      for (const char* name : {"data", "eval", "seed", "steps", "seq_len", "eval_bytes"}) {
-        if (find_key(name).get(own) != find_key(name).get(shared_)) {
+      for (const char* name : {"data", "eval", "token_format", "seed", "steps", "seq_len", "eval_bytes"}) {
+        const bool matched = name == std::string_view("steps") && matches();
+        if (!matched && find_key(name).get(own) != find_key(name).get(shared_)) {
           throw std::invalid_argument(fmt::format("arm {} changes {}, which all arms must share", arm.name, name));
         }
       }
@@ -169,8 +183,8 @@ class Experiment {
     const fs::path saved = folder.path() / "result.json";
     if (!fs::exists(saved)) write_file(saved, nlohmann::json(measure(folder, arm.needs_useful_decider)).dump() + "\n");
     RunResult result = nlohmann::json(read_json(saved));
-    notify_(fmt::format("{}, seed {}: {:.4f} bits per byte, {:.2f} ms a step", arm.name, seed, result.curve.back(),
-                        result.step_ms));
+    notify_(fmt::format("{}, seed {}: {:.4f} {}, {:.2f} ms a step", arm.name, seed, result.curve.back(),
+                        unit_.of_loss(), result.step_ms));
     if (request_.interrupted != nullptr && *request_.interrupted) throw Interrupted{};
     return result;
   }
@@ -194,6 +208,7 @@ class Experiment {
   const Notify& notify_;
   Settings shared_;
   std::string build_;
+  Unit unit_;
   std::vector<Arm> arms_;
 };
 

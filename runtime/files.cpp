@@ -86,6 +86,12 @@ void AtomicFile::commit(const fs::path& keep_old_as) {
   File(fs::absolute(path_).parent_path(), O_RDONLY).sync();
 }
 
+void make_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw std::invalid_argument(fmt::format("cannot create {}: {}", path.string(), error.message()));
+}
+
 nlohmann::ordered_json read_json(const fs::path& path) {
   auto content = nlohmann::ordered_json::parse(MappedFile(path).text(), nullptr, false);
   if (!content.is_object())

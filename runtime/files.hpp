@@ -70,6 +70,9 @@ class AtomicFile {
   File file_;
 };
 
+/// With its parents, unless it is there.
+void make_folder(const std::filesystem::path& path);
+
 nlohmann::ordered_json read_json(const std::filesystem::path& path);
 
 void write_file(const std::filesystem::path& path, std::string_view text);

@@ -58,7 +58,7 @@ class Explorer {
   [[nodiscard]] Json fixed(int k) const {
     GroupedMean bits;
     for (const Window::Row& row : window_.rows) {
-      bits.add(to_bits((policy_.by_token ? row.mean : row.mean_of_rest)[k - 1]),
+      bits.add(window_.in_unit((policy_.by_token ? row.mean : row.mean_of_rest)[k - 1]),
                policy_.by_token ? row.length : row.rest);
     }
     return {{"depth", k}, {"bpb", bits.estimate().mean}, {"flops_per_byte", fixed_cost(k)}};
@@ -84,8 +84,8 @@ class Explorer {
       const int k = policy_.depth_of_row(row.prompt_facts, point.threshold, deepest_);
       point.flops += (row.length - row.rest) * judged_cost(deepest_) + row.rest * fixed_cost(k);
       if (row.rest == 0) continue;
-      point.bits.add(to_bits(row.mean_of_rest[k - 1]), row.rest);
-      point.excess.add(to_bits(row.mean_of_rest[k - 1] - row.mean_of_rest[deepest_ - 1]), row.rest);
+      point.bits.add(window_.in_unit(row.mean_of_rest[k - 1]), row.rest);
+      point.excess.add(window_.in_unit(row.mean_of_rest[k - 1] - row.mean_of_rest[deepest_ - 1]), row.rest);
       point.stops[k - 1] += row.rest;
       point.changed += row.changed_in_rest[k - 1];
     }
@@ -105,8 +105,8 @@ class Explorer {
         point.flops += judged_cost(k) + (deepest_ - k) * costs_.mixers;
         point.changed += k < deepest_ && top != deepest_tops_[position] ? 1 : 0;
       }
-      point.bits.add(to_bits(nats), found.length);
-      point.excess.add(to_bits(nats - window_.rows[row++].mean[deepest_ - 1]), found.length);
+      point.bits.add(window_.in_unit(nats), found.length);
+      point.excess.add(window_.in_unit(nats - window_.rows[row++].mean[deepest_ - 1]), found.length);
     });
   }
 
@@ -136,9 +136,13 @@ Json frontier(Engine& engine, const ExitPolicy& policy, const Window& first, con
   if (!policy.by_token && first.rows.front().rest == 0)
     throw std::invalid_argument("the rows are too short to have anything after their prompt");
   const Explorer explorer(engine, policy, first);
-  Json result{
-      {"rule", policy.rule_name}, {"scope", policy.scope_name()}, {"bytes", std::llround(explorer.points[0].scored())},
-      {"points", Json::array()},  {"fixed", Json::array()},       {"picked", nullptr}};
+  Json result{{"rule", policy.rule_name},
+              {"unit", first.text.unit().of_loss()},
+              {"scope", policy.scope_name()},
+              {"bytes", std::llround(explorer.points[0].scored())},
+              {"points", Json::array()},
+              {"fixed", Json::array()},
+              {"picked", nullptr}};
   for (const Point& point : explorer.points) result["points"].push_back(explorer.describe(point));
   for (int k = 1; k <= first.deepest; ++k) result["fixed"].push_back(explorer.fixed(k));
   if (second == nullptr) return result;

@@ -2,13 +2,44 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <numeric>
 
 namespace rondo {
 namespace {
 
-int longest_of(const std::vector<std::string>& prompts) {
-  return static_cast<int>(std::ranges::max(prompts, {}, &std::string::size).size());
+using Prompts = std::vector<std::vector<int>>;
+
+int longest_of(const Prompts& prompts) {
+  return static_cast<int>(std::ranges::max_element(prompts, {}, &std::vector<int>::size)->size());
+}
+
+std::vector<int> ids_of(const std::string& prompt, const SavedModel& model) {
+  std::vector<int> ids;
+  if (!model.unit().tokens) {
+    for (const unsigned char byte : prompt) ids.push_back(byte);
+    return ids;
+  }
+  constexpr const char* kBetween = " ,\t[]";
+  for (std::size_t at = 0; (at = prompt.find_first_not_of(kBetween, at)) != std::string::npos;) {
+    const auto [end, error] = std::from_chars(&prompt[at], std::to_address(prompt.end()), ids.emplace_back());
+    if (error != std::errc{} || prompt[at] == '-' || ids.back() >= model.settings.model.vocab)
+      refuse("this model was trained on token ids, so a prompt is ids from 0 to {}, such as 17,4,250",
+             model.settings.model.vocab - 1);
+    at = end - prompt.data();
+  }
+  return ids;
+}
+
+Prompts read_prompts(const GenerateRequest& r, const SavedModel& model) {
+  Prompts prompts;
+  for (const std::string& prompt : r.prompts) {
+    const auto& ids = prompts.emplace_back(ids_of(prompt, model));
+    if (ids.empty()) refuse("a prompt is empty, and the model needs a {} to start from", model.unit().item());
+    if (r.length < 1 || ids.size() + r.length > r.kMostBytes)
+      refuse("a prompt and --length may come to at most {} {}s", r.kMostBytes, model.unit().item());
+  }
+  return prompts;
 }
 
 void check_request(const GenerateRequest& r) {
@@ -18,11 +49,6 @@ void check_request(const GenerateRequest& r) {
   refuse_unless(!r.prompts.empty(), "there is no prompt");
   refuse_unless(r.prompts.size() <= r.kMostPrompts,
                 fmt::format("there are {} prompts, and at most {} run together", r.prompts.size(), r.kMostPrompts));
-  for (const std::string& prompt : r.prompts) {
-    refuse_unless(!prompt.empty(), "a prompt is empty, and the model needs a byte to start from");
-    refuse_unless(r.length >= 1 && prompt.size() + r.length <= r.kMostBytes,
-                  fmt::format("a prompt and --length may come to at most {} bytes", r.kMostBytes));
-  }
   refuse_unless(r.sampling.temperature >= 0 && r.sampling.temperature <= 1000, "--temperature must be from 0 to 1000");
   refuse_unless(r.sampling.top_p > 0 && r.sampling.top_p <= 1, "--top-p must be above 0, and at most 1");
   refuse_unless(!r.exit || r.exit->threshold, "--exit needs a --threshold; eval --exit shows what each costs");
@@ -33,7 +59,8 @@ void check_request(const GenerateRequest& r) {
 /// All rows move through the same positions, each reading its prompt for as long as that lasts.
 class Decoder {
  public:
-  Decoder(Engine& engine, const GenerateRequest& request, int depth, const std::function<void(std::size_t, char)>& emit)
+  Decoder(Engine& engine, const GenerateRequest& request, const Prompts& prompts, Unit unit, int depth,
+          const Emit& emit)
       : engine_(engine),
         request_(request),
         emit_(emit),
@@ -41,14 +68,14 @@ class Decoder {
         rows_(request.prompts.size()),
         depths_(rows_, depth),
         prompt_facts_(rows_, std::vector<float>(at_.facts())),
-        result_{std::vector<std::string>(rows_), std::vector<double>(rows_)} {
+        result_{unit, prompts, Prompts(rows_), std::vector<std::string>(rows_), std::vector<double>(rows_)} {
     std::vector<float> first_bytes;
-    for (const std::string& prompt : request.prompts) first_bytes.push_back(static_cast<unsigned char>(prompt[0]));
+    for (const auto& prompt : prompts) first_bytes.push_back(static_cast<float>(prompt[0]));
     engine.executor().write(engine.workload().decoding_state().tokens, first_bytes);
   }
 
   Generation run() {
-    const int longest = longest_of(request_.prompts);
+    const int longest = longest_of(result_.prompts);
     const bool by_row = request_.exit && !request_.exit->by_token;
     while (submitted_ < longest + request_.length - 1) {
       if (by_row) choose_depths();
@@ -68,7 +95,7 @@ class Decoder {
     int depth;
   };
 
-  [[nodiscard]] int length_of(std::size_t row) const { return static_cast<int>(request_.prompts[row].size()); }
+  [[nodiscard]] int length_of(std::size_t row) const { return static_cast<int>(result_.prompts[row].size()); }
 
   /// For the rows whose prompts have just ended. This is the only time that the host waits for the device.
   void choose_depths() {
@@ -88,7 +115,7 @@ class Decoder {
         const std::size_t row = i % rows_;
         const int next = submitted_ + static_cast<int>(i / rows_) + 1;
         ids[2 * i] = depths_[row];
-        ids[2 * i + 1] = next < length_of(row) ? static_cast<unsigned char>(request_.prompts[row][next]) : -1;
+        ids[2 * i + 1] = next < length_of(row) ? result_.prompts[row][next] : -1;
       }
     });
     pending_.push_back({submitted_, exits, depths_[0]});
@@ -114,17 +141,19 @@ class Decoder {
     }
   }
 
-  /// `byte` follows `position`.
-  void keep(std::size_t row, int position, float byte, double depth) {
-    if (position + 1 < length_of(row) || std::ssize(result_.texts[row]) == request_.length) return;
-    result_.texts[row] += static_cast<char>(static_cast<int>(byte));
+  /// `picked` follows `position`.
+  void keep(std::size_t row, int position, float picked, double depth) {
+    if (position + 1 < length_of(row) || std::ssize(result_.ids[row]) == request_.length) return;
+    const int id = result_.ids[row].emplace_back(picked);
+    const std::string piece = result_.unit.tokens ? fmt::format(" {}", id) : std::string(1, static_cast<char>(id));
+    result_.texts[row] += piece;
     result_.mean_depths[row] += depth;
-    if (emit_) emit_(row, result_.texts[row].back());
+    if (emit_) emit_(row, piece);
   }
 
   Engine& engine_;
   const GenerateRequest& request_;
-  const std::function<void(std::size_t, char)>& emit_;
+  const Emit& emit_;
   FindingRows at_;
   std::size_t rows_;
   std::vector<int> depths_;
@@ -137,12 +166,12 @@ class Decoder {
 
 }  // namespace
 
-Generation generate(const GenerateRequest& request, const Notify& notify,
-                    const std::function<void(std::size_t, char)>& emit) {
+Generation generate(const GenerateRequest& request, const Notify& notify, const Emit& emit) {
   check_request(request);
   const SavedModel model(request.model, request.layers, notify);
   const Settings& settings = model.settings;
   const int depth = request.depth.value_or(settings.deepest());
+  if (!settings.model.looped() && depth > 1) refuse("{} has no depth to choose", settings.model.arch);
   if (depth > settings.model.max_depth) {
     throw std::invalid_argument(
         fmt::format("depth {} is out of range: this model's max_depth is {}", depth, settings.model.max_depth));
@@ -150,16 +179,18 @@ Generation generate(const GenerateRequest& request, const Notify& notify,
   if (request.exit) request.exit->check(settings, notify);
   if (!settings.trains_mean_of(depth))
     notify(fmt::format("warning: depth {} predicts with a mean that was never trained", depth));
-  const int positions = longest_of(request.prompts) + request.length - 1;
+  const Prompts prompts = read_prompts(request, model);
+  const int positions = longest_of(prompts) + request.length - 1;
   if (const int trained = model.checkpoint->settings().seq_len; positions > trained) {
-    notify(fmt::format("note: this goes past the {} bytes that the model was trained on, so the text may get worse",
-                       trained));
+    notify(fmt::format("note: this goes past the {} {}s that the model was trained on, so the text may get worse",
+                       trained, model.unit().item()));
   }
 
   WorkloadSpec spec = model.workload();
   spec.batch = static_cast<int>(request.prompts.size());
   DecodingSpec& decoding = spec.decoding.emplace(
       DecodingSpec{positions + DecodingSpec::kRun, {}, request.exit.has_value(), request.sampling});
+  if (model.unit().tokens) decoding.sampling.choices = settings.model.vocab;
   if (!request.exit) {
     decoding.depths = {depth};
   } else if (request.exit->by_token) {
@@ -169,7 +200,7 @@ Generation generate(const GenerateRequest& request, const Notify& notify,
   }
   Engine engine(spec, request.device, settings.executor_options(request.launch));
   model.checkpoint->load(engine, engine.workload().weights());
-  return Decoder(engine, request, depth, emit).run();
+  return Decoder(engine, request, prompts, model.unit(), depth, emit).run();
 }
 
 }  // namespace rondo

@@ -1,28 +1,58 @@
 #include "runtime/metrics.hpp"
 
+#include <fstream>
+#include <utility>
+
 namespace rondo {
 namespace {
 
 Json mean(double sum, Index count) { return count > 0 ? Json(sum / static_cast<double>(count)) : Json(); }
 
+Json mean(const Gauge& sums, Index count) {
+  Json rows = Json::array();
+  for (std::size_t i = 0; i < sums.values.size(); ++i)
+    rows[sums.shape.empty() ? 0 : i / sums.shape.back()].push_back(
+        std::round(1e6 * sums.values[i] / static_cast<double>(count)) / 1e6);
+  if (sums.shape.empty()) return rows[0][0];
+  return sums.shape.size() == 1 ? rows[0] : rows;
+}
+
 }  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauge, name, shape, values)
+
+void read_log(const std::filesystem::path& file, const std::function<void(Json)>& visit) {
+  std::ifstream log(file);
+  try {
+    for (std::string line; std::getline(log, line);) {
+      if (log.eof() && !Json::accept(line)) break;  // it is still being written
+      if (line.find_first_not_of(" \t\r") != std::string::npos) visit(Json::parse(line));
+    }
+  } catch (const Json::exception& error) {
+    refuse("{} holds a damaged record: {}", file.string(), error.what());
+  }
+}
 
 Interval::Interval(const Json& saved) {
   if (saved.is_null()) return;
   sums_ = nlohmann::json(saved.at("sums"));
   skipped_ = saved.at("skipped");
+  gauges_ = nlohmann::json(saved.value("gauges", Json::array()));
 }
 
-Json Interval::save() const { return {{"sums", nlohmann::json(sums_)}, {"skipped", skipped_}}; }
+Json Interval::save() const {
+  return {{"sums", nlohmann::json(sums_)}, {"skipped", skipped_}, {"gauges", nlohmann::json(gauges_)}};
+}
 
-void Interval::add(int depth, const StepResult& result) {
-  const std::size_t deepest = std::max<std::size_t>(sums_.depth_draws.size(), depth);
+void Interval::add(const StepResult& result) {
+  const std::size_t iterations = result.iteration_losses.size();
+  const std::size_t deepest = std::max(sums_.depth_draws.size(), iterations);
   sums_.depth_draws.resize(deepest);
   sums_.iteration_counts.resize(deepest);
   sums_.iteration_losses.resize(deepest);
   sums_.displacements.resize(deepest);
   ++sums_.steps;
-  ++sums_.depth_draws[depth - 1];
+  if (iterations > 0) ++sums_.depth_draws[iterations - 1];
   if (result.skipped) {
     ++skipped_;
     return;
@@ -33,7 +63,13 @@ void Interval::add(int depth, const StepResult& result) {
   sums_.loss += result.loss;
   sums_.objective += result.objective;
   sums_.gradient_norm += result.gradient_norm;
-  for (int n = 0; n < depth; ++n) {
+  if (gauges_.empty()) {
+    gauges_ = result.gauges;
+  } else {
+    for (std::size_t i = 0; i < gauges_.size(); ++i)
+      std::ranges::transform(gauges_[i].values, result.gauges[i].values, gauges_[i].values.begin(), std::plus{});
+  }
+  for (std::size_t n = 0; n < iterations; ++n) {
     ++sums_.iteration_counts[n];
     sums_.iteration_losses[n] += result.iteration_losses[n];
     sums_.displacements[n] += result.displacements[n];
@@ -61,6 +97,10 @@ Json Interval::close(Index step, double rate, double epochs) {
               {"epochs", epochs},
               {"skipped_steps", skipped_}};
   if (sums_.decider_steps > 0) record["decider_loss"] = mean(sums_.decider_loss, sums_.decider_steps);
+  for (const char* name : {"iteration_losses", "displacements", "depths_drawn"}) {
+    if (record[name].empty()) record.erase(name);
+  }
+  for (const Gauge& gauge : std::exchange(gauges_, {})) record[gauge.name] = mean(gauge, sums_.counted);
   sums_ = {};
   return record;
 }

@@ -1,9 +1,14 @@
 // The log records of metrics.jsonl. They hold no times, so the same run always writes the same file.
 #pragma once
 
+#include <filesystem>
+
 #include "runtime/settings.hpp"
 
 namespace rondo {
+
+/// Visits the records of a log that may still be growing.
+void read_log(const std::filesystem::path& file, const std::function<void(Json)>& visit);
 
 /// The steps since the last log record.
 class Interval {
@@ -11,7 +16,7 @@ class Interval {
   /// From what `save` returned, or null for a new run.
   explicit Interval(const Json& saved);
 
-  void add(int depth, const StepResult& result);
+  void add(const StepResult& result);
   /// The record of the steps up to `step`. Starts the next interval.
   Json close(Index step, double rate, double epochs);
 
@@ -36,6 +41,7 @@ class Interval {
   };
 
   Sums sums_;
+  std::vector<Gauge> gauges_;  // sums too
   Index skipped_ = 0;
 };
 

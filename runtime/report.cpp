@@ -1,13 +1,14 @@
 #include "runtime/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include <fstream>
 #include <set>
 
 #include "profiling/history.hpp"
+#include "runtime/metrics.hpp"
 #include "runtime/plot.hpp"
 #include "runtime/run_folder.hpp"
+#include "runtime/scaling.hpp"
 #include "runtime/scoring.hpp"
 #include "runtime/tables.hpp"
 
@@ -37,6 +38,7 @@ std::string element(const char* tag, std::string_view text) {
 }
 
 std::string html_of(const Table& table) {
+  if (table.rows.empty()) return "";
   std::string html = "<div><table>\n";
   for (const auto& row : table.rows) {
     html += "<tr>";
@@ -62,31 +64,56 @@ class Report {
       add_experiment(source);
     } else if (fs::exists(RunFolder(source).metrics())) {
       add_run(RunFolder(source), source.string());
+      runs_.push_back(source);
     } else {
       throw std::invalid_argument(fmt::format("{} is neither a run nor a finished experiment", source.string()));
     }
   }
 
-  [[nodiscard]] std::string html() const {
-    return kHead + losses_.svg() + held_out_.svg() + depths_.svg() + times_.svg() + frontiers_.svg() + sections_ +
-           "</html>\n";
+  std::string html() {
+    for (Plot* plot : {&held_out_, &depths_, &frontiers_})
+      plot->y_label = fmt::format("{}", fmt::join(units_, ", or "));
+    return kHead + losses_.svg() + held_out_.svg() + depths_.svg() + times_.svg() + frontiers_.svg() + scaling() +
+           sections_ + "</html>\n";
   }
 
  private:
+  /// If there are runs enough to try a fit.
+  [[nodiscard]] std::string scaling() const {
+    if (runs_.size() < 6) return "";
+    Json fit;
+    try {
+      fit = fit_runs(runs_);
+    } catch (const std::invalid_argument& why) {
+      return element("p", fmt::format("There is no scaling fit: {}.", why.what()));
+    }
+    Plot plot{"Compute-optimal frontiers", "log10 of training FLOPs; bars are 95 % intervals", fit["unit"]};
+    for (const Json& arch : fit["architectures"]) {
+      Series inside{arch["arch"]}, whole{inside.name + ", extrapolated", {}, true};
+      for (const Json& p : arch["frontier"]) {
+        const Json& loss = p["loss"];
+        whole.points.push_back({std::log10(number(p["compute"])), number(loss["value"]),
+                                std::fmax(number(loss["high"]) - number(loss["low"]), 0) / 2});
+        if (!p["extrapolated"]) inside.points.push_back(whole.points.back());
+      }
+      plot.series.insert(plot.series.end(), {inside, whole});
+    }
+    std::string html = element("h2", "Scaling") + plot.svg();
+    for (const auto& [title, table] : fit_tables(fit)) html += element("h3", title) + html_of(table);
+    return html;
+  }
+
   /// Returns its last scores.
   Json add_curves(const RunFolder& run, const std::string& name) {
     Series loss{name}, held_out{name};
     Json scores;
-    std::ifstream log(run.metrics());
-    for (std::string line; std::getline(log, line);) {
-      if (log.eof() && !Json::accept(line)) break;  // it is still being written
-      if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-      Json record = Json::parse(line);
+    read_log(run.metrics(), [&](Json record) {
       if (record.at("type") == "train") loss.points.push_back({number(record.at("step")), number(record.at("loss"))});
-      if (record["type"] != "eval") continue;
+      if (record["type"] != "eval") return;
       held_out.points.push_back({number(record.at("step")), number(record.at("depths").back().at("bpb"))});
       scores = std::move(record);
-    }
+    });
+    if (!scores.is_null()) units_.insert(unit_of(scores).of_loss());
     losses_.series.push_back(loss);
     if (held_out.points.size() > 1) held_out_.series.push_back(held_out);  // one score is no curve
     return scores;
@@ -101,8 +128,8 @@ class Report {
             {number(d.at("depth")), number(judged_bpb(d)), 2 * std::fmax(number(d.at("paired_se")), 0)});
       }
       depths_.series.push_back(curve);
-      sections_ += element("h3", fmt::format("Depths at step {}, on {} held-out bytes", cell(scores["step"]),
-                                             cell(scores.at("bytes")))) +
+      sections_ += element("h3", fmt::format("Depths at step {}, on {} held-out {}s", cell(scores["step"]),
+                                             cell(scores.at("bytes")), unit_of(scores).item())) +
                    html_of(depth_table(scores));
     }
     for (const fs::path& file : entries_of(run.path())) {
@@ -135,7 +162,11 @@ class Report {
 
   void add_experiment(const fs::path& folder) {
     const Json experiment = read_json(folder / "ab.json");
-    Plot curves{"Depth curves of the arms", "depth", "bits per byte, mean over seeds", {}, true};
+    Plot curves{"Depth curves of the arms",
+                "depth",
+                fmt::format("{}, mean over seeds", unit_of(experiment).of_loss()),
+                {},
+                true};
     for (const Json& arm : experiment.at("arms")) {
       Series& curve = curves.series.emplace_back(Series{arm.at("arm")});
       for (const Json& bpb : arm.at("curve"))
@@ -145,7 +176,7 @@ class Report {
       const fs::path first = *entries_of(runs).begin();
       add_curves(RunFolder(first), curve.name + ", " + first.filename().string());
     }
-    sections_ += element("h2", folder.string()) + html_of(arm_table(experiment)) +
+    sections_ += element("h2", folder.string()) + html_of(arm_table(experiment)) + html_of(budget_table(experiment)) +
                  element("p", arm_conclusion(experiment)) + curves.svg();
   }
 
@@ -176,10 +207,12 @@ class Report {
   }
 
   Plot losses_{"Training loss", "step", "nats"};
-  Plot held_out_{"Held-out loss at the deepest depth", "step", "bits per byte"};
-  Plot depths_{"Depth curve", "depth; bars are two standard errors of the step to it", "bits per byte", {}, true};
+  Plot held_out_{"Held-out loss at the deepest depth", "step"};
+  Plot depths_{"Depth curve", "depth; bars are two standard errors of the step to it", "", {}, true};
   Plot times_{"Step times", "depth", "ms", {}, true};
-  Plot frontiers_{"Early-exit frontier", "MFLOP a byte", "bits per byte"};
+  Plot frontiers_{"Early-exit frontier", "MFLOP a byte"};
+  std::set<std::string> units_;
+  std::vector<fs::path> runs_;
   std::string sections_;
 };
 

@@ -21,6 +21,15 @@ void check_keys(const Settings& saved, const Settings& wanted, const char* whose
   }
 }
 
+/// Whether both take the same steps, however many.
+void check_same_steps(const Settings& saved, const Settings& wanted, const char* whose) {
+  check_keys(saved, wanted, whose,
+             [](const Key& key) { return (key.traits & Key::kFree) == 0 && key.name != "steps"; });
+  if (saved.rows_per_step() != wanted.rows_per_step())
+    refuse("batch x accumulate is {} in {}, and cannot change to {}", saved.rows_per_step(), whose,
+           wanted.rows_per_step());
+}
+
 }  // namespace
 
 bool RunFolder::holds_run() const {
@@ -41,9 +50,7 @@ bool RunFolder::holds_run() const {
 
 void RunFolder::lock() {
   if (lock_) return;
-  std::error_code error;
-  fs::create_directories(path_, error);
-  if (error) throw std::invalid_argument(fmt::format("cannot create {}: {}", path_.string(), error.message()));
+  make_folder(path_);
   auto folder = std::make_unique<File>(path_, O_RDONLY);
   if (flock(folder->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw std::invalid_argument(fmt::format("another rondo is training in {}", path_.string()));
@@ -74,13 +81,23 @@ std::unique_ptr<Checkpoint> open_model(const fs::path& model, const Notify& noti
   return newest;
 }
 
-void check_same_run(const Settings& saved, const Settings& wanted, Index steps_done) {
-  check_keys(saved, wanted, "this run",
-             [](const Key& key) { return (key.traits & Key::kFree) == 0 && key.name != "steps"; });
-  if (saved.rows_per_step() != wanted.rows_per_step()) {
-    throw std::invalid_argument(fmt::format("batch x accumulate is {} in this run, and cannot change to {}",
-                                            saved.rows_per_step(), wanted.rows_per_step()));
+void check_branch(const Checkpoint& mainline, const Settings& wanted) {
+  check_same_steps(mainline.settings(), wanted, "the mainline");
+  const Index step = mainline.progress().step;
+  if (step > last_flat_step(mainline.settings())) {
+    refuse("{} is of step {}, past the branch point: its own run began to anneal after step {}",
+           mainline.path().string(), step, last_flat_step(mainline.settings()));
   }
+  if (step > last_flat_step(wanted)) {
+    refuse(
+        "{0} is of step {1}, past the branch point: {2} steps anneal after step {3}; keep that one, with keep_steps = "
+        "[{3}]",
+        mainline.path().string(), step, wanted.steps, last_flat_step(wanted));
+  }
+}
+
+void check_same_run(const Settings& saved, const Settings& wanted, Index steps_done) {
+  check_same_steps(saved, wanted, "this run");
   if (wanted.steps < saved.steps) {
     throw std::invalid_argument(fmt::format("steps is {} in this run, and cannot fall to {}; --stop-after pauses early",
                                             saved.steps, wanted.steps));
@@ -93,7 +110,8 @@ void check_same_run(const Settings& saved, const Settings& wanted, Index steps_d
 }
 
 void check_same_model(const Settings& saved, const Settings& wanted) {
-  check_keys(saved, wanted, "that model", [](const Key& key) { return (key.traits & Key::kModel) != 0; });
+  check_keys(saved, wanted, "that model",
+             [](const Key& key) { return (key.traits & Key::kModel) != 0 && key.name != "active_experts"; });
 }
 
 Start::Start(Layers layers, const Notify& notify) {

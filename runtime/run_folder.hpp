@@ -40,6 +40,9 @@ std::unique_ptr<Checkpoint> open_model(const std::filesystem::path& model, const
 /// Throws, naming the difference, unless `wanted` is the same run as `saved`, which has done `steps_done` steps.
 void check_same_run(const Settings& saved, const Settings& wanted, Index steps_done);
 
+/// Throws, naming the cause, unless a run of `wanted` would have come by that checkpoint.
+void check_branch(const Checkpoint& mainline, const Settings& wanted);
+
 /// Throws, naming the difference, unless `wanted` describes the weights of a model with the settings `saved`.
 void check_same_model(const Settings& saved, const Settings& wanted);
 

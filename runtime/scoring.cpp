@@ -27,8 +27,8 @@ Json summarize_depth(const Window& w, int k) {
   return {{"depth", k},
           {"trained", static_cast<bool>(w.trained[k - 1])},
           {"extrapolated", beyond},
-          {"bpb", to_bits(mean / bytes)},
-          {"bpb_alone", to_bits(alone / bytes)},
+          {"bpb", w.in_unit(mean / bytes)},
+          {"bpb_alone", w.in_unit(alone / bytes)},
           {"gain", unless(k == 1, step.mean)},
           {"paired_se", unless(k == 1 || step.groups < 2, step.error)},
           {"oracle_rate", unless(beyond, static_cast<double>(w.gaining_positions[k - 1]) / bytes)},
@@ -49,28 +49,40 @@ Corpus window_of(const Corpus& corpus, const Settings& settings, int index) {
   return window;
 }
 
-void for_each_row(Engine& engine, const Job& job, float threshold, const Corpus& window,
-                  const std::function<void(const RowFindings&)>& visit) {
+void for_each_row(Engine& engine, const Job& job, float threshold, Index rows,
+                  const std::function<void(Index, std::span<int>)>& fill,
+                  const std::function<void(Index, const RowFindings&)>& visit) {
   const profiling::Range range("score");
   const WorkloadSpec& spec = engine.workload().spec();
-  const Index bytes = window.size() - 1;
   const int tokens = spec.batch * spec.seq_len;
   Index visited = 0;
   const auto collect = [&] {
     const std::vector<float> findings = engine.collect().values;
-    for (int first = 0; first < tokens && visited < bytes; first += spec.seq_len, visited += spec.seq_len) {
-      visit({&findings[first], tokens, static_cast<int>(std::min<Index>(spec.seq_len, bytes - visited))});
-    }
+    for (int first = 0; first < tokens && visited < rows; first += spec.seq_len)
+      visit(visited++, {&findings[first], tokens, spec.seq_len});
   };
-  for (Index first = 0; first < bytes; first += tokens) {
+  for (Index first = 0; first < rows; first += spec.batch) {
     while (engine.full() || engine.ready()) collect();
     engine.submit(job, threshold, [&](std::span<int> ids) {
+      std::ranges::fill(ids, -1);
       const Index width = spec.seq_len + 1;
-      for (Index row = 0; row < spec.batch; ++row)
-        window.read(first + row * spec.seq_len, ids.subspan(row * width, width));
+      for (Index row = 0; row < std::min<Index>(spec.batch, rows - first); ++row)
+        fill(first + row, ids.subspan(row * width, width));
     });
   }
   while (engine.in_flight() > 0) collect();
+}
+
+void for_each_row(Engine& engine, const Job& job, float threshold, const Corpus& window,
+                  const std::function<void(const RowFindings&)>& visit) {
+  const Index targets = window.size() - 1, seq_len = engine.workload().spec().seq_len;
+  for_each_row(
+      engine, job, threshold, ceil_div(targets, seq_len),
+      [&](Index row, std::span<int> ids) { window.read(row * seq_len, ids); },
+      [&](Index row, RowFindings found) {
+        found.length = static_cast<int>(std::min(seq_len, targets - row * seq_len));
+        visit(found);
+      });
 }
 
 Window::Window(Engine& engine, const Corpus& corpus, const Settings& settings, int index)
@@ -113,7 +125,7 @@ void Window::add(const RowFindings& found) {
 
 Estimate Window::gain(int from, int to) const {
   GroupedMean difference;
-  for (const Row& row : rows) difference.add(to_bits(judged(row, from) - judged(row, to)), row.length);
+  for (const Row& row : rows) difference.add(in_unit(judged(row, from) - judged(row, to)), row.length);
   return difference.estimate();
 }
 
@@ -121,8 +133,11 @@ Json summarize(const Window& window) {
   const Index bytes = window.text.size() - 1;
   Json depths = Json::array();
   for (int k = 1; k <= std::ssize(window.trained); ++k) depths.push_back(summarize_depth(window, k));
-  return {
-      {"bytes", bytes}, {"oracle_bpb", to_bits(window.oracle_nats / static_cast<double>(bytes))}, {"depths", depths}};
+  return {{"bytes", bytes},
+          {"unit", window.text.unit().of_loss()},
+          {"window", window.text.digest()},
+          {"oracle_bpb", window.in_unit(window.oracle_nats / static_cast<double>(bytes))},
+          {"depths", depths}};
 }
 
 }  // namespace rondo

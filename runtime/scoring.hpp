@@ -1,16 +1,12 @@
 // Every measurement of every depth, from one pass over a fixed window. docs/depth.md defines them.
 #pragma once
 
-#include <numbers>
-
 #include "graphs/engine.hpp"
 #include "runtime/corpus.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/statistics.hpp"
 
 namespace rondo {
-
-inline double to_bits(double nats) { return nats / std::numbers::ln2; }
 
 /// The findings (see FindingRows) of one row of a window.
 struct RowFindings {
@@ -26,7 +22,12 @@ struct RowFindings {
 /// Window `index` of a corpus: its next `eval_bytes` targets, or as many as there are.
 Corpus window_of(const Corpus& corpus, const Settings& settings, int index);
 
-/// Runs a scoring or exiting job over a window, and visits its rows in order. They do not depend on the batch size.
+/// Runs a scoring or exiting job over `rows` rows, and visits them in order. `fill` gets a row's ids as -1.
+void for_each_row(Engine& engine, const Job& job, float threshold, Index rows,
+                  const std::function<void(Index, std::span<int>)>& fill,
+                  const std::function<void(Index, const RowFindings&)>& visit);
+
+/// The same over a window. It visits its rows in order. They do not depend on the batch size.
 void for_each_row(Engine& engine, const Job& job, float threshold, const Corpus& window,
                   const std::function<void(const RowFindings&)>& visit);
 
@@ -46,7 +47,8 @@ struct Window {
   [[nodiscard]] double judged(const Row& row, int depth) const {
     return (trained[depth - 1] ? row.mean : row.alone)[depth - 1];
   }
-  /// In bits per byte: how much lower the judged loss is at depth `to`, paired by row.
+  [[nodiscard]] double in_unit(double nats) const { return text.unit().from_nats(nats); }
+  /// In the unit of its losses: how much lower the judged loss is at depth `to`, paired by row.
   [[nodiscard]] Estimate gain(int from, int to) const;
 
   Corpus text;
@@ -65,6 +67,9 @@ struct Window {
 
 /// `bytes`, `oracle_bpb` and `depths`, as docs/formats.md lists them, with no verdicts yet.
 Json summarize(const Window& window);
+
+/// Of the losses in a summary, or in anything else with a `unit`.
+inline Unit unit_of(const Json& summary) { return {summary.value("unit", "") == Unit{true}.of_loss()}; }
 
 /// Of one of a summary's `depths`: the bits per byte of z_k if that was trained, and else those of y_k.
 inline const Json& judged_bpb(const Json& depth) { return depth.at(depth.at("trained") ? "bpb" : "bpb_alone"); }

@@ -61,17 +61,27 @@ std::vector<Agreement> compare_steps(const StepDump& ours, const StepDump& refer
 
 std::vector<SelftestCase> selftest(const Device& gpu) {
   require(gpu.backend == Backend::cuda, "the CPU is the reference, and is not tested against itself");
-  const Json common{{"preset", "nano"}, {"d_model", 136}, {"d_ffn", 328}, {"vocab", 259},
-                    {"batch", 5},       {"seq_len", 203}, {"depths", 3}};
+  const Json ragged{{"d_model", 136}, {"vocab", 259}, {"batch", 5}, {"seq_len", 203}};
+  const Json looped{{"preset", "nano"}, {"d_ffn", 328}, {"depths", 3}};
+  // bf16 flips near-ties in a router, so every expert is active.
+  const auto moe = [](const char* arch) {
+    return Json{{"preset", arch}, {"layers", 2},         {"attn_heads", 4},
+                {"experts", 5},   {"active_experts", 5}, {"d_expert", 76}};
+  };
   std::vector<SelftestCase> cases;
-  for (const auto& [head_dim, optimizer] : {std::pair{32, "adamw"}, std::pair{64, "muon"}, std::pair{128, "muon"}}) {
-    Start start({common, Json{{"head_dim", head_dim}, {"optimizer", optimizer}}}, {});
+  for (const auto& [model, head_dim, optimizer] : {std::tuple{looped, 32, "adamw"},
+                                                   {looped, 64, "muon"},
+                                                   {looped, 128, "muon"},
+                                                   {moe("moe-base"), 176, "adamw"},
+                                                   {moe("moe-loop"), 86, "muon"},
+                                                   {moe("latent-loop"), 64, "adamw"}}) {
+    Start start({model, ragged, Json{{"head_dim", head_dim}, {"optimizer", optimizer}}}, {});
     const Corpus corpus = corpus_for_timing(start.settings);
     const StepDump reference = dump_step(start, corpus, choose_device("cpu"));
     for (const char* kernels : {"auto", "portable"}) {
       start.settings.kernels = kernels;
       cases.push_back(
-          {fmt::format("{}, head_dim {}, {}, {} kernels", start.settings.arch, head_dim, optimizer, kernels),
+          {fmt::format("{}, head_dim {}, {}, {} kernels", start.settings.model.arch, head_dim, optimizer, kernels),
            compare_steps(dump_step(start, corpus, gpu), reference)});
     }
   }

@@ -25,7 +25,8 @@ struct SelftestCase {
   std::vector<Agreement> agreements;
 };
 
-/// Every head width and both optimizers, on ragged sizes, with the GPU's own kernels and the portable ones.
+/// Every architecture and head width, and both optimizers, on ragged sizes, with the GPU's own kernels and the portable
+/// ones.
 std::vector<SelftestCase> selftest(const Device& gpu);
 
 }  // namespace rondo

@@ -6,26 +6,15 @@
 #include <utility>
 
 #include "kernels/rms_norm/rms_norm.hpp"
+#include "kernels/routing/routing.hpp"
 #include "runtime/files.hpp"
+#include "runtime/presets.hpp"
 
 namespace rondo {
 namespace {
 
 constexpr std::int64_t kMostSteps = 1'000'000'000;
 constexpr int kMostTokensPerStep = 1 << 22;
-
-const Json& presets() {
-  static const Json table = [] {
-    const auto row = [](int d_model, int d_ffn, int heads, int kv_heads, int batch, int seq_len, double lr) {
-      return Json{{"d_model", d_model},   {"d_ffn", d_ffn}, {"kda_heads", heads}, {"attn_heads", heads},
-                  {"kv_heads", kv_heads}, {"batch", batch}, {"seq_len", seq_len}, {"lr", lr}};
-    };
-    return Json{{"nano", row(128, 512, 2, 1, 8, 256, 6e-3)},
-                {"small", row(512, 3072, 8, 2, 10, 512, 3e-3)},
-                {"base", row(1024, 6144, 16, 4, 16, 1024, 2e-3)}};
-  }();
-  return table;
-}
 
 /// Which values a key takes.
 struct Rule {
@@ -86,35 +75,65 @@ Key key(const char* name, Member member, int traits, const Rule& rule, const cha
 
 std::vector<Key> declare_keys() {
   constexpr int kShape = Key::kModel | Key::kWork;
+  constexpr int kLooped = Key::kNotMoeBase | Key::kNotMoeLoop | Key::kNotLatentLoop, kMoe = Key::kNotLooped,
+                kRevisits = kMoe | Key::kNotMoeBase, kLatent = kRevisits | Key::kNotMoeLoop;
   constexpr int kPlain = Key::kPlain, kWork = Key::kWork, kFree = Key::kFree;
   Json preset_names;
   for (const auto& preset : presets().items()) preset_names.push_back(preset.key());
   const Rule truth = one_of({true, false}), share = real(0, 1), decay = real(0, 0.99999),
              cadence = integer(0, kMostSteps), heads = integer(1, 256);
   return {
-      key("preset", RONDO_AT(preset), kFree, one_of(preset_names), "sets the widths, heads, batch, seq_len and lr"),
-      key("arch", RONDO_AT(arch), kShape, one_of({"looped"}), "the model family"),
+      key("preset", RONDO_AT(preset), kFree, one_of(preset_names),
+          "sets the architecture, its sizes, batch, seq_len and lr"),
+      key("arch", RONDO_AT(model.arch), kShape, one_of({"looped", "moe-base", "moe-loop", "latent-loop"}),
+          "the architecture"),
       key("vocab", RONDO_AT(model.vocab), kShape, integer(256, 1 << 18), "rows of the embedding and the head"),
       key("d_model", RONDO_AT(model.d_model), kShape, integer(8, ops::kMaxNormWidth, 8),
           "width of the residual stream"),
-      key("d_ffn", RONDO_AT(model.d_ffn), kShape, integer(8, 1 << 16, 8), "width of the feed-forward layer"),
-      key("head_dim", RONDO_AT(model.head_dim), kShape, one_of({32, 64, 128}), "width of every head"),
-      key("kda_heads", RONDO_AT(model.kda_heads), kShape, heads, "heads of KDA"),
+      key("d_ffn", RONDO_AT(model.d_ffn), kShape | kLooped, integer(8, 1 << 16, 8), "width of the feed-forward layer"),
+      key("head_dim", RONDO_AT(model.head_dim), kShape, integer(2, 256, 2),
+          "width of every head; 32, 64 or 128 in the looped model"),
+      key("kda_heads", RONDO_AT(model.kda_heads), kShape | kLooped, heads, "heads of KDA"),
       key("attn_heads", RONDO_AT(model.attn_heads), kShape, heads, "query heads of attention"),
       key("kv_heads", RONDO_AT(model.kv_heads), kShape, heads, "key and value heads; must divide attn_heads"),
-      key("max_depth", RONDO_AT(model.max_depth), kShape, integer(1, LoopedConfig::kDepthLimit),
+      key("max_depth", RONDO_AT(model.max_depth), kShape | kLooped, integer(1, ModelConfig::kDepthLimit),
           "most iterations of the block"),
-      key("iteration_loss_weight", RONDO_AT(model.iteration_loss_weight), kPlain, share,
+      key("iteration_loss_weight", RONDO_AT(model.iteration_loss_weight), kLooped, share,
           "share of the objective that scores each iteration alone"),
-      key("depths", RONDO_AT(depths), kPlain, list_of(integer(1, LoopedConfig::kDepthLimit)),
+      key("depths", RONDO_AT(depths), kLooped, list_of(integer(1, ModelConfig::kDepthLimit)),
           "each step draws one; empty means max_depth alone, and \"all\" 1 to max_depth"),
 
-      key("dual_trajectory", RONDO_AT(model.dual_trajectory), kWork, truth,
+      key("dual_trajectory", RONDO_AT(model.dual_trajectory), kWork | kLooped, truth,
           "each step also trains a shallower mean toward the deepest"),
-      key("anchor_weight", RONDO_AT(model.anchor_weight), kWork, real(0, 100),
+      key("anchor_weight", RONDO_AT(model.anchor_weight), kWork | kLooped, real(0, 100),
           "draws the deepest logits toward those of depth 1"),
-      key("decider", RONDO_AT(model.decider), kWork, truth,
+      key("decider", RONDO_AT(model.decider), kWork | kLooped, truth,
           "learns from a row's first quarter whether the rest needs more depth"),
+
+      key("layers", RONDO_AT(model.layers), kShape | kMoe, integer(1, 128), "of which the middle half is the core"),
+      key("experts", RONDO_AT(model.experts), kShape | kMoe, integer(1, ops::Routes::kMostExperts), "in each layer"),
+      key("active_experts", RONDO_AT(model.active_experts), kShape | kMoe, integer(1, ops::Routes::kMostExperts),
+          "that each token goes to"),
+      key("d_expert", RONDO_AT(model.d_expert), kShape | kMoe, integer(1, 1 << 14), "width of an expert"),
+      key("balance_weight", RONDO_AT(model.balance_weight), kMoe, real(0, 100),
+          "of the loss that evens out the experts' loads"),
+      key("visits", RONDO_AT(model.visits), kShape | kRevisits, integer(2, 4),
+          "passes over the core; 2 in latent-loop"),
+      key("visit_scales", RONDO_AT(model.visit_scales), kShape | kRevisits, list_of(real(-100, 100)),
+          "per visit, a factor on each residual branch of the core; empty means all 1"),
+      key("learn_visit_scales", RONDO_AT(model.learn_visit_scales), kShape | kRevisits, truth,
+          "starting from visit_scales"),
+      key("share_attention", RONDO_AT(model.share_attention), kShape | kRevisits, truth,
+          "between visits, with the norms; by default only in moe-loop"),
+      key("share_experts", RONDO_AT(model.share_experts), kShape | kRevisits, truth,
+          "between visits, with the routers"),
+      key("latent_group", RONDO_AT(model.latent_group), kShape | kLatent, integer(2, 4), "tokens to a latent"),
+      key("latent_delay", RONDO_AT(model.latent_delay), kShape | kLatent, integer(0, 1024),
+          "tokens by which a latent's write lands later"),
+      key("latent_visits", RONDO_AT(model.latent_visits), kShape | kLatent, list_of(integer(1, 2)),
+          "the visits that run on latents"),
+      key("latent_encoder", RONDO_AT(model.latent_encoder), kShape | kLatent, one_of({"mean", "conv"}),
+          "conv learns a weight per channel and place in the group"),
 
       key("optimizer", RONDO_AT(optimizer), kWork, one_of({"muon", "adamw"}),
           "for the hidden matrices; the rest have AdamW"),
@@ -134,16 +153,18 @@ std::vector<Key> declare_keys() {
       key("beta2", RONDO_AT(constants.beta2), kPlain, decay, "AdamW's decay of the square"),
       key("adam_epsilon", RONDO_AT(constants.epsilon), kPlain, real(1e-20, 1), "added to AdamW's denominator"),
 
-      key("data", RONDO_AT(data), kFree, list_of(path()), "files to train on, read as one sequence of bytes"),
+      key("data", RONDO_AT(data), kFree, list_of(path()), "files to train on, read as one sequence"),
       key("eval", RONDO_AT(eval), kFree, list_of(path()), "files to score on; empty holds out part of data"),
+      key("token_format", RONDO_AT(token_format), kPlain, one_of({"auto", "bytes", "uint16", "int32"}),
+          "of files with no header; auto reads them as bytes, and llm.c's shards as tokens"),
       key("init", RONDO_AT(init), kPlain, path(), "a checkpoint or run folder whose weights to start from"),
       key("seed", RONDO_AT(seed), kPlain, integer(0, std::int64_t{1} << 52),
           "of the weights, the row order and the depths"),
       key("batch", RONDO_AT(batch), kFree, integer(1, 1 << 15), "rows in a micro-batch"),
-      key("accumulate", RONDO_AT(accumulate), kFree | kWork, integer(1, 64), "micro-batches in a step"),
-      key("seq_len", RONDO_AT(seq_len), kPlain, integer(1, 1 << 16), "bytes predicted per row"),
+      key("accumulate", RONDO_AT(accumulate), kFree | kWork, integer(1, 256), "micro-batches in a step"),
+      key("seq_len", RONDO_AT(seq_len), kPlain, integer(1, 1 << 16), "bytes or tokens predicted per row"),
       key("eval_bytes", RONDO_AT(eval_bytes), kPlain, integer(1, std::int64_t{1} << 40),
-          "held-out bytes that are scored"),
+          "held-out bytes or tokens that are scored"),
 
       key("log_every", RONDO_AT(log_every), kFree, cadence, "steps between log records; 0 logs only at the end"),
       key("eval_every", RONDO_AT(eval_every), kFree, cadence, "steps between scores; 0 scores only at the end"),
@@ -183,7 +204,7 @@ void set(Settings& settings, const Key& key, const Json& value) {
 Json select(const Settings& settings, int traits) {
   Json chosen = Json::object();
   for (const Key& key : keys()) {
-    if ((key.traits & traits) == traits) chosen[key.name] = key.get(settings);
+    if ((key.traits & traits) == traits && key.applies_to(settings)) chosen[key.name] = key.get(settings);
   }
   return chosen;
 }
@@ -194,7 +215,50 @@ void sort_and_merge(std::vector<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
+void check_looped(const Settings& s) {
+  const ModelConfig& m = s.model;
+  if (s.deepest() > m.max_depth) refuse("depth {} is out of range: max_depth is {}", s.deepest(), m.max_depth);
+  if (m.dual_trajectory && (s.depths.size() > 1 || s.deepest() < 2))
+    refuse("dual_trajectory draws its own second depth, so depths must be one depth of 2 or more");
+  if (m.decider && s.deepest() < 3)
+    refuse("a decider chooses among depths from 2 on, so the deepest must be 3 or more");
+  if (m.head_dim != 32 && m.head_dim != 64 && m.head_dim != 128)
+    refuse("head_dim is {}; in the looped model it must be one of 32, 64, 128", m.head_dim);
+}
+
+void check_moe(const Settings& s) {
+  const ModelConfig& m = s.model;
+  if (s.depths.size() > 1) refuse("{} has no depths to draw from; its loops are set by arch and visits", m.arch);
+  if (m.active_experts > m.experts)
+    refuse("active_experts is {}; it may be at most experts, which is {}", m.active_experts, m.experts);
+  if (m.arch == "latent-loop" && m.visits != 2) refuse("visits is {}; latent-loop always makes 2", m.visits);
+  if (m.latent_visits.empty()) refuse("latent_visits is empty; with no latent visit, use arch = \"moe-loop\"");
+  if (!m.visit_scales.empty() && std::ssize(m.visit_scales) != m.visits)
+    refuse("visit_scales has {} values, and there are {} visits", m.visit_scales.size(), m.visits);
+}
+
+/// A key that would be ignored must be left as the preset has it. An MoE takes any one depth, so that scripts can name
+/// one for every architecture.
+void check_nothing_ignored(const Settings& s) {
+  Settings preset;
+  preset.apply({{"preset", s.preset}});
+  for (const Key& key : keys()) {
+    if (!key.applies_to(s) && key.name != "depths" && key.get(s) != key.get(preset))
+      refuse("{} is set to {}, and does not apply to {}", key.name, key.get(s).dump(), s.model.arch);
+  }
+}
+
 }  // namespace
+
+bool Key::applies_to(const Settings& settings) const {
+  static const std::map<std::string, int> excluded{
+      {"looped", kNotLooped}, {"moe-base", kNotMoeBase}, {"moe-loop", kNotMoeLoop}, {"latent-loop", kNotLatentLoop}};
+  return (traits & excluded.at(settings.model.arch)) == 0;
+}
+
+bool names(const Layers& layers, const char* key) {
+  return std::ranges::any_of(layers, [&](const Json& layer) { return layer.contains(key); });
+}
 
 std::span<const Key> keys() {
   static const std::vector<Key> all = declare_keys();
@@ -222,6 +286,7 @@ void Settings::resolve() {
   if (depths.empty()) depths = {model.max_depth};
   sort_and_merge(depths);
   sort_and_merge(keep_steps);
+  sort_and_merge(model.latent_visits);
   if (warmup_steps == kAutomatic) warmup_steps = std::min<std::int64_t>(500, steps / 10);
   const auto make_absolute = [](std::string& file) {
     if (!file.empty()) file = std::filesystem::absolute(file).string();
@@ -231,14 +296,9 @@ void Settings::resolve() {
   make_absolute(init);
   apply({{"data", data}, {"eval", eval}, {"init", init}});  // the working folder's name is now part of them
 
-  if (deepest() > model.max_depth) {
-    throw std::invalid_argument(fmt::format("depth {} is out of range: max_depth is {}", deepest(), model.max_depth));
-  }
-  if (model.dual_trajectory && (depths.size() > 1 || deepest() < 2)) {
-    throw std::invalid_argument("dual_trajectory draws its own second depth, so depths must be one depth of 2 or more");
-  }
-  if (model.decider && deepest() < 3)
-    throw std::invalid_argument("a decider chooses among depths from 2 on, so the deepest must be 3 or more");
+  check_nothing_ignored(*this);
+  (model.looped() ? check_looped : check_moe)(*this);
+  if (!model.looped()) depths = {1};
   if (model.attn_heads % model.kv_heads != 0) {
     throw std::invalid_argument(
         fmt::format("kv_heads is {}; it must divide attn_heads, which is {}", model.kv_heads, model.attn_heads));
@@ -281,8 +341,26 @@ Settings make_settings(const Layers& layers) {
     settings.depths.resize(settings.model.max_depth);
     std::iota(settings.depths.begin(), settings.depths.end(), 1);
   }
+  if (settings.model.arch == "latent-loop" && !names(layers, "share_attention")) settings.model.share_attention = false;
   settings.resolve();
   return settings;
+}
+
+Json as_template(const Layers& layers) {
+  Json values = make_settings(layers).to_json();
+  for (const char* derived : {"depths", "warmup_steps"}) {
+    if (values.contains(derived) && !names(layers, derived)) values[derived] = find_key(derived).get(Settings());
+  }
+  return values;
+}
+
+double flops_per_step(const Settings& settings) {
+  WorkloadSpec spec = settings.workload();
+  spec.accumulate = 1;
+  const Workload workload(spec, Backend::cuda);
+  double sum = 0;
+  for (const int depth : settings.depths) sum += workload.step(depth).flops;
+  return sum * settings.accumulate / static_cast<double>(settings.depths.size());
 }
 
 Json model_layer(const Settings& settings) { return select(settings, Key::kModel); }

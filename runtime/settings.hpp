@@ -7,6 +7,7 @@
 
 #include "graphs/executor.hpp"
 #include "graphs/models/workload.hpp"
+#include "runtime/refusal.hpp"
 
 namespace rondo {
 
@@ -16,8 +17,8 @@ struct Settings {
   static constexpr std::int64_t kAutomatic = -1;
 
   std::string preset = "small";
-  std::string arch = "looped";
-  LoopedConfig model;
+
+  ModelConfig model;
 
   std::string optimizer = "muon";
   OptimizerConfig constants;
@@ -29,6 +30,7 @@ struct Settings {
   std::vector<int> depths;
 
   std::vector<std::string> data, eval;
+  std::string token_format = "auto";
   std::string init;
   std::int64_t seed = 1;
   int batch = 10;
@@ -55,6 +57,7 @@ struct Settings {
   [[nodiscard]] bool trains_mean_of(int depth) const {
     return model.dual_trajectory ? depth <= deepest() : std::ranges::binary_search(depths, depth);
   }
+
   /// Covers what changes the work of a step.
   [[nodiscard]] std::string work_hash() const;
   /// A step for each of `depths`, and no scoring pass.
@@ -67,8 +70,16 @@ struct Settings {
 /// Layers of settings, each an object of keys. Later ones win.
 using Layers = std::vector<Json>;
 
+bool names(const Layers& layers, const char* key);
+
 /// The defaults with `layers` applied, resolved. A `depths` of "all" stands for 1 to max_depth.
 Settings make_settings(const Layers& layers);
+
+/// What `layers` come to, as one layer to edit: settings that follow others go on doing so, unless they were set.
+Json as_template(const Layers& layers);
+
+/// Of training, as a mean over the depths.
+double flops_per_step(const Settings& settings);
 
 struct Key {
   enum Trait : std::uint8_t {
@@ -76,6 +87,10 @@ struct Key {
     kModel = 1,  ///< is part of what a checkpoint's weights mean
     kWork = 2,   ///< changes the work of a step, other than through batch, seq_len and depth
     kFree = 4,   ///< may change when a run is resumed
+    kNotLooped = 8,
+    kNotMoeBase = 16,
+    kNotMoeLoop = 32,
+    kNotLatentLoop = 64,
   };
 
   std::string name;
@@ -84,6 +99,9 @@ struct Key {
   int traits;
   std::function<Json(const Settings&)> get;
   std::function<bool(Settings&, const Json&)> set;  ///< false for a value that is not allowed
+
+  /// To their architecture. Lists of settings leave the other keys out.
+  [[nodiscard]] bool applies_to(const Settings& settings) const;
 };
 
 std::span<const Key> keys();

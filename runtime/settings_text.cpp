@@ -90,9 +90,9 @@ std::string to_toml(const Json& value) {
   return text;
 }
 
-std::string to_toml(const Settings& settings) {
+std::string to_toml_file(const Json& layer) {
   std::string text;
-  for (const Key& key : keys()) text += fmt::format("{} = {}\n", key.name, to_toml(key.get(settings)));
+  for (const auto& item : layer.items()) text += fmt::format("{} = {}\n", item.key(), to_toml(item.value()));
   return text;
 }
 

@@ -19,7 +19,7 @@ StepDump dump_step(const Start& start, const Corpus& corpus, const Device& devic
   StepDump dump{.settings = settings, .backend = device.backend};
   const auto keep = [&](const std::string& section, Tensor Parameter::* member) {
     for (const Parameter& p : engine.workload().parameters().all()) {
-      dump.tensors[section + p.spec.name] = {p.spec.shape, engine.executor().read(p.*member)};
+      dump.tensors[section + p.spec.name] = {p.spec.shape, engine.executor().read(p.unpadded(p.*member))};
     }
   };
   keep("weights.", &Parameter::value);

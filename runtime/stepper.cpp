@@ -60,7 +60,7 @@ std::vector<profiling::HistoryRow> Stepper::history(const char* source, const Se
   const std::string date = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
   std::vector<profiling::HistoryRow> rows;
   for (const profiling::DepthTimes& depth : times()) {
-    const Program& program = engine_.workload().step(depth.depth).program;
+    const Job& job = engine_.workload().step(depth.depth);
     profiling::HistoryRow row{{"date", date},
                               {"run_id", id_of_process()},
                               {"commit", kCommit},
@@ -78,7 +78,7 @@ std::vector<profiling::HistoryRow> Stepper::history(const char* source, const Se
                               {"peak_mib", static_cast<double>(engine_.workload().plan().device_bytes()) / (1 << 20)},
                               {"loss", last_loss_.at(depth.depth)},
                               {"note", options.note}};
-    if (gpu) row["kernels"] = engine_.executor().kernels(program);
+    if (gpu) row["kernels"] = engine_.executor().kernels(job.program);
     if (const auto& warm = depth.warm) {
       row.update({{"warm_ms", warm->median_ms},
                   {"warm_p05_ms", warm->p05_ms},
@@ -86,7 +86,7 @@ std::vector<profiling::HistoryRow> Stepper::history(const char* source, const Se
                   {"warm_from_step", warm->from_step},
                   {"warm_steps", warm->steps},
                   {"tokens_per_s", 1e3 * settings.rows_per_step() * settings.seq_len / warm->median_ms},
-                  {"tflops", 1e-9 * program.flops() / warm->median_ms}});
+                  {"tflops", 1e-9 * job.flops / warm->median_ms}});
       if (gpu) row.update({{"host_us", warm->host_us}, {"gpu_busy_pct", warm->busy_pct}});
     }
     rows.push_back(profiling::as_stored(row));

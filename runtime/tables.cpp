@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "runtime/scoring.hpp"
+
 namespace rondo {
 namespace {
 
@@ -14,6 +16,16 @@ std::string threshold_of(const Json& point) {
 }
 
 std::string megaflops(const Json& point) { return cell(point.at("flops_per_byte").get<double>() * 1e-6, 2); }
+
+std::string loss_heading(const Json& scores) { return unit_of(scores).tokens ? "nats" : "bpb"; }
+
+std::string general(const Json& value) {
+  return value.is_number() && std::isfinite(value.get<double>()) ? fmt::format("{:.4g}", value.get<double>()) : "-";
+}
+
+std::string with_interval(const Json& x) {
+  return fmt::format("{} ({} to {})", general(x["value"]), general(x["low"]), general(x["high"]));
+}
 
 }  // namespace
 
@@ -40,7 +52,8 @@ Table history_table(std::span<const Json> rows) {
 
 Table depth_table(const Json& scores) {
   Table table{">>>>>>>>>>><<",
-              {{"depth", "bpb", "alone", "gain", "se", "oracle", "rows", "EAS", "moved", "ratio", "cosine", "", ""}}};
+              {{"depth", loss_heading(scores), "alone", "gain", "se", "oracle", "rows", "EAS", "moved", "ratio",
+                "cosine", "", ""}}};
   for (const Json& d : scores.at("depths")) {
     const char* untrained = d.at("extrapolated") ? "extrapolated; judged alone" : "mean untrained; judged alone";
     const Json verdict = d.value("verdict", Json());
@@ -54,7 +67,8 @@ Table depth_table(const Json& scores) {
 }
 
 Table frontier_table(const Json& frontier) {
-  Table table{">>>>>>", {{"threshold", "bpb", "over deepest", "mean depth", "MFLOP a byte", "wrong exits"}}};
+  Table table{">>>>>>",
+              {{"threshold", loss_heading(frontier), "over deepest", "mean depth", "MFLOP a byte", "wrong exits"}}};
   for (const Json& p : frontier.at("points")) {
     table.rows.push_back({threshold_of(p), cell(p.at("bpb"), 4), cell(p.at("excess"), 4), cell(p.at("mean_depth"), 2),
                           megaflops(p), percent(p.at("wrong_rate"))});
@@ -68,15 +82,17 @@ std::string frontier_conclusion(const Json& frontier) {
   const Json& p = frontier.at("picked");
   if (p.is_null()) return "No threshold is picked, since that takes a second window of held-out data.";
   return fmt::format(
-      "The cheapest threshold within noise on the second window is {}. On this one it gives {} bits per byte at mean "
+      "The cheapest threshold within noise on the second window is {}. On this one it gives {} {} at mean "
       "depth {} for {} MFLOP "
       "a byte, which {} fixed depths ({} for no more).",
-      threshold_of(p), cell(p.at("bpb"), 4), cell(p.at("mean_depth"), 2), megaflops(p),
+      threshold_of(p), cell(p.at("bpb"), 4), unit_of(frontier).of_loss(), cell(p.at("mean_depth"), 2), megaflops(p),
       p.at("beats_fixed") ? "beats" : "does not beat", cell(p.at("fixed_bpb"), 4));
 }
 
 Table arm_table(const Json& experiment) {
-  Table table{"<<<><><<", {{"arm", "settings", "bpb by depth", "less", "95 % interval", "step ms", "outcome", "rule"}}};
+  Table table{"<<<><><<",
+              {{"arm", "settings", loss_heading(experiment) + " by depth", "less", "95 % interval", "step ms",
+                "outcome", "rule"}}};
   for (const Json& a : experiment.at("arms")) {
     std::vector<std::string> settings;
     for (const auto& item : a.at("settings").items()) settings.push_back(item.key() + "=" + item.value().dump());
@@ -89,6 +105,54 @@ Table arm_table(const Json& experiment) {
                           cell(a.at("rule"))});
   }
   return table;
+}
+
+Table match_table(const std::string& arch, const Json& layer, const Json& deviation_pct) {
+  Table table{"<>>>>>>>>>", {{"arch"}, {arch}}};
+  for (const char* key : {"d_model", "head_dim", "experts", "d_expert", "steps"}) {
+    table.rows[0].emplace_back(key);
+    table.rows[1].push_back(cell(layer.at(key)));
+  }
+  for (const auto& item : deviation_pct.items()) {
+    table.rows[0].push_back(item.key());
+    table.rows[1].push_back(fmt::format("{:+.3f} %", item.value().get<double>()));
+  }
+  return table;
+}
+
+Table budget_table(const Json& experiment) {
+  Table table;
+  for (const Json& a : experiment.at("arms")) {
+    if (!a.contains("deviation_pct")) continue;
+    Table own = match_table(a.at("arm"), a.at("settings"), a["deviation_pct"]);
+    own.rows[0].emplace_back("seconds of steps");
+    own.rows[1].push_back(cell(a.at("train_s"), 2));
+    if (table.rows.empty()) table = {own.alignment + ">", {own.rows[0]}};
+    table.rows.push_back(own.rows[1]);
+  }
+  return table;
+}
+
+std::vector<std::pair<std::string, Table>> fit_tables(const Json& fit) {
+  Table laws{"<>>>>>>>", {{"arch", "runs", "E", "A", "alpha", "K", "beta", "residual"}}};
+  Table frontiers{"<>>>><", {{"arch", "training FLOPs", "F", "D", "loss", ""}}};
+  Table savings{"<>><", {{"arch", "loss", "saved, %", ""}}};
+  const auto mark = [](const Json& row) { return row["extrapolated"] ? "extrapolated" : ""; };
+  for (const Json& a : fit["architectures"]) {
+    laws.rows.push_back({a["arch"], std::to_string(a["points"].size()), with_interval(a["E"]), with_interval(a["A"]),
+                         with_interval(a["alpha"]), with_interval(a["K"]), with_interval(a["beta"]),
+                         general(a["residual"])});
+    for (const Json& p : a["frontier"])
+      frontiers.rows.push_back({a["arch"], general(p["compute"]), general(p["flops_per_token"]), general(p["tokens"]),
+                                with_interval(p["loss"]), mark(p)});
+    for (const Json& s : a["savings"])
+      savings.rows.push_back({a["arch"], general(s["loss"]), with_interval(s["saved_pct"]), mark(s)});
+  }
+  std::vector<std::pair<std::string, Table>> tables{
+      {fmt::format("L = E + A F^-alpha + K D^-beta in {}, with 95 % intervals", cell(fit["unit"])), laws},
+      {"The best size F and tokens D for each budget", frontiers}};
+  if (savings.rows.size() > 1) tables.emplace_back("Compute saved against " + cell(fit["reference"]), savings);
+  return tables;
 }
 
 std::string arm_conclusion(const Json& experiment) {

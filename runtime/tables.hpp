@@ -19,6 +19,11 @@ Table depth_table(const Json& scores);
 Table frontier_table(const Json& frontier);
 std::string frontier_conclusion(const Json& frontier);
 Table arm_table(const Json& experiment);
+/// Of the arms that were matched to a budget. Empty if none was.
+Table budget_table(const Json& experiment);
+Table match_table(const std::string& arch, const Json& layer, const Json& deviation_pct);
+/// Each with its title.
+std::vector<std::pair<std::string, Table>> fit_tables(const Json& fit);
 std::string arm_conclusion(const Json& experiment);
 
 }  // namespace rondo

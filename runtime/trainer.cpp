@@ -32,14 +32,31 @@ struct Run {
       if (saved) progress = saved->progress();
       check_same_run(saved ? saved->settings() : make_settings({layers.front()}), settings, progress.step);
     }
+    if (!saved && !request.branch_from.empty()) branch(open_model(request.branch_from, notify), layers);
     if (!saved) settings = start.emplace(layers, notify).settings;
 
-    const bool names_data =
-        std::ranges::any_of(request.layers, [](const Json& l) { return l.contains("data") || l.contains("eval"); });
-    if (progress.step == settings.steps && !names_data) return;  // a finished run needs no data
+    const bool names_data = names(request.layers, "data") || names(request.layers, "eval");
+    if (finished() && !names_data) return;  // a finished run needs no data
     dataset = open_dataset(settings);
     adopt("training data", progress.data_digest, dataset.training);
     adopt("held-out data", progress.eval_digest, dataset.held_out);
+    progress.unit = dataset.training.unit();
+  }
+
+  [[nodiscard]] bool finished() const { return progress.step == settings.steps; }
+
+  /// The log and the best score start afresh.
+  void branch(std::unique_ptr<Checkpoint> mainline, Layers layers) {
+    layers.insert(layers.begin(), {mainline->settings().to_json(), Json{{"keep_steps", Json::array()}}});
+    settings = make_settings(layers);
+    check_branch(*mainline, settings);
+    progress = mainline->progress();
+    if (finished())
+      refuse("{} has done all {} steps, so a branch would take none", mainline->path().string(), settings.steps);
+    progress.metrics_bytes = 0;
+    progress.best_bpb.reset();
+    saved = std::move(mainline);
+    branched = true;
   }
 
   void adopt(const char* what, std::string& digest, const Corpus& corpus) const {
@@ -50,6 +67,7 @@ struct Run {
 
   RunFolder folder;
   bool existed;
+  bool branched = false;  // just now
   std::unique_ptr<Checkpoint> saved;
   std::optional<Start> start;  // if nothing was saved
   Settings settings;
@@ -82,6 +100,7 @@ class Trainer {
       run.saved->load(engine_, engine_.workload().state());
     }
     open_folder();
+    if (run.branched) save(false, false, true);  // so that it goes on without its mainline
   }
 
   TrainResult train() {
@@ -142,7 +161,7 @@ class Trainer {
     run_.progress.metrics_bytes =
         std::min(run_.progress.metrics_bytes, static_cast<Index>(fs::file_size(run_.folder.metrics())));
     fs::resize_file(run_.folder.metrics(), run_.progress.metrics_bytes);
-    write_file(run_.folder.config(), to_toml(settings_));
+    write_file(run_.folder.config(), to_toml_file(settings_.to_json()));
     // A damaged latest must not take the place of the good previous one at the next save.
     if (run_.saved && run_.saved->path() != run_.folder.checkpoint("latest"))
       fs::remove(run_.folder.checkpoint("latest"));
@@ -151,21 +170,22 @@ class Trainer {
 
   void announce() const {
     const Workload& workload = engine_.workload();
-    observer_.message(fmt::format("model: {} parameters in {:.0f} MiB; {} steps of {} x {} bytes",
+    const char* item = run_.progress.unit.item();
+    observer_.message(fmt::format("model: {} parameters in {:.0f} MiB; {} steps of {} x {} {}s",
                                   workload.parameters().count(),
                                   static_cast<double>(workload.plan().device_bytes()) / (1 << 20), settings_.steps,
-                                  settings_.rows_per_step(), settings_.seq_len));
+                                  settings_.rows_per_step(), settings_.seq_len, item));
     const Index held_out = run_.dataset.held_out.size();
-    observer_.message(fmt::format("data: {} bytes, {:.2f} epochs; {}", run_.dataset.training.size(),
+    observer_.message(fmt::format("data: {} {}s, {:.2f} epochs; {}", run_.dataset.training.size(), item,
                                   epochs_at(settings_.steps),
-                                  held_out > 0 ? fmt::format("{} bytes held out", held_out)
+                                  held_out > 0 ? fmt::format("{} {}s held out", held_out, item)
                                                : "too little to hold any out, so nothing is scored"));
     if (first_step_ > 1) observer_.message(fmt::format("resuming after step {}", first_step_ - 1));
   }
 
   void absorb(const Stepper& stepper, const Stepper::Step& step, const StepResult& result) {
     run_.progress.step = step.number;
-    interval_.add(step.depth, result);
+    interval_.add(result);
     const auto done = static_cast<double>(step.number - first_step_ + 1);
     if (!result.skipped) recent_loss_ += (result.loss - recent_loss_) * std::max(1 / done, 0.1);
     const double step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count() / done;
@@ -227,7 +247,7 @@ class Trainer {
 TrainResult train(const TrainRequest& request, TrainObserver& observer) {
   Run run(request, [&](const std::string& text) { observer.message(text); });
   const Index done = run.progress.step;
-  if (done == run.settings.steps) {
+  if (run.finished()) {
     observer.message(fmt::format("the run in {} is already finished, at step {}", request.out.string(), done));
     return {done, true};
   }

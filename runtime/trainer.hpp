@@ -16,6 +16,7 @@ struct TrainRequest {
   std::optional<Index> stop_after;
   std::optional<std::pair<Index, Index>> profile_steps;  ///< the first and the last to bracket for Nsight
   const std::atomic<bool>* interrupted = nullptr;        ///< optional: once true, the run saves and pauses
+  std::filesystem::path branch_from;  ///< optional: a new run goes on from this MODEL, with its settings
 };
 
 struct TrainStatus {

@@ -53,17 +53,17 @@ void withhold_verdicts(Json& summary, const std::string& why) {
 void add_verdicts(Json& summary, const Window& first, const Window& second) {
   const auto judge = [&](int from, int to) { return verdict_on(first.gain(from, to), second.gain(from, to)); };
   const int deepest = first.deepest;
-  withhold_verdicts(summary, "This model was trained at depth 1 only.");
+  withhold_verdicts(summary, "This model has one depth, so there is none to choose.");
   Json& depths = summary["depths"];
   for (int k = 2; k <= std::ssize(depths); ++k) depths[k - 1]["verdict"] = judge(k - 1, k);
   if (deepest == 1) return;
   const int ship = shallowest_near_best(first, second);
   summary["verdict"] = judge(1, deepest);
   summary["ship_depth"] = ship;
-  summary["advice"] = fmt::format(
-      "From depth 1 to {}: {} ({:+.4f} bits per byte). The shallowest depth within noise of the best is {}. {}",
-      deepest, judge(1, deepest), first.gain(deepest, 1).mean, ship,
-      next_move(judge(deepest - 1, deepest), depths[deepest - 2]["oracle_rate_rows"], deepest, ship));
+  summary["advice"] =
+      fmt::format("From depth 1 to {}: {} ({:+.4f} {}). The shallowest depth within noise of the best is {}. {}",
+                  deepest, judge(1, deepest), first.gain(deepest, 1).mean, first.text.unit().of_loss(), ship,
+                  next_move(judge(deepest - 1, deepest), depths[deepest - 2]["oracle_rate_rows"], deepest, ship));
 }
 
 }  // namespace rondo

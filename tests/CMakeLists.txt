@@ -1,8 +1,8 @@
 add_executable(rondo_tests
   support/support.cpp support/rig.cpp
-  kernels/op_cases.cpp kernels/depth_cases.cpp kernels/ops_test.cpp kernels/tensor_test.cpp
+  kernels/op_cases.cpp kernels/depth_cases.cpp kernels/moe_cases.cpp kernels/ops_test.cpp kernels/tensor_test.cpp
   profiling/history_test.cpp profiling/step_timer_test.cpp
-  graphs/executor_test.cpp graphs/model_test.cpp graphs/plan_test.cpp
+  graphs/executor_test.cpp graphs/model_test.cpp graphs/moe_test.cpp graphs/plan_test.cpp
   runtime/checkpoint_test.cpp runtime/dataset_test.cpp runtime/profile_test.cpp runtime/settings_test.cpp
   runtime/trainer_test.cpp runtime/inference_test.cpp runtime/comparison_test.cpp
   tools/cli_test.cpp)

@@ -12,7 +12,8 @@ class Ab final : public Command {
                 "Train arms over several seeds and compare them; run it again to go on after an interruption",
                 "rondo ab --protocol depth --preset nano --steps 300 --data books.txt --out runs/depth") {
     option("--out", out_, "DIR", "the experiment's folder", true);
-    option("--protocol", protocol_, "NAME", "depth, the default: arms A0 to A5");
+    option("--protocol", protocol_, "NAME",
+           "depth, the default: arms A0 to A5; latent-loop: the three MoEs at one budget");
     option("--arms", arms_, "FILE.toml",
            "your own arms instead, a [section] of settings each; the first is the reference");
     option("--seeds", seeds_, "N", "how many, counting up from --seed; 5 by default");
@@ -24,13 +25,14 @@ class Ab final : public Command {
 
   int run() override {
     if (!protocol_.empty() && !arms_.empty()) throw std::invalid_argument("give either --protocol or --arms");
-    if (!protocol_.empty() && protocol_ != "depth")
-      throw std::invalid_argument("--protocol is " + protocol_ + "; it must be depth");
+    if (!protocol_.empty() && protocol_ != "depth" && protocol_ != "latent-loop")
+      throw std::invalid_argument("--protocol is " + protocol_ + "; it must be depth or latent-loop");
     if (budget_ != "steps" && budget_ != "flops")
       throw std::invalid_argument("--budget is " + budget_ + "; it must be steps or flops");
-    const Json result = run_experiment({out_, layers(), arms_, static_cast<int>(seeds_.value_or(5)), budget_ == "flops",
-                                        run_options(), pause_on_signals()},
-                                       say);
+    const Json result =
+        run_experiment({out_, layers(), arms_, static_cast<int>(seeds_.value_or(5)), budget_ == "flops", run_options(),
+                        pause_on_signals(), protocol_ == "latent-loop" ? Protocol::latent_loop : Protocol::depth},
+                       say);
     if (result.is_null()) {
       say("paused; the same command goes on from here");
       return 1;
@@ -39,6 +41,7 @@ class Ab final : public Command {
       print_json(result);
     } else {
       print_table(arm_table(result));
+      print_table(budget_table(result));
       print(arm_conclusion(result));
     }
     return 0;

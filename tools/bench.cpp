@@ -22,7 +22,7 @@ class Bench final : public Command {
     const RunOptions options = run_options();
     Layers all = layers();
     Json defaults{{"steps", options.device.backend == Backend::cuda ? 200 : 6}};
-    if (!make_settings(all).model.dual_trajectory) defaults["depths"] = "all";
+    if (const ModelConfig c = make_settings(all).model; c.looped() && !c.dual_trajectory) defaults["depths"] = "all";
     all.insert(all.begin(), defaults);
     const Settings settings = make_settings(all);
     profiling::check_appendable(history_);

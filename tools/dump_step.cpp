@@ -28,7 +28,7 @@ class DumpStep final : public Command {
         throw std::invalid_argument("--out would overwrite " + input.string());
       }
     }
-    const StepDump dump = dump_step(start, Corpus(start.settings.data), device(), launch());
+    const StepDump dump = dump_step(start, Corpus(start.settings.data, start.settings), device(), launch());
     dump.write(out_);
     say("wrote " + out_);
     if (json)

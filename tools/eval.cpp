@@ -12,7 +12,7 @@ class Eval final : public Command {
   explicit Eval(CLI::App& parent)
       : Command(parent, "eval", "Measure a model at each depth, and say whether depth pays",
                 "rondo eval runs/first --data other.txt") {
-    option("MODEL", model_, "PATH", "a checkpoint, or a run folder for its latest", true);
+    takes_model();
     option("--data", data_, "PATH", "files to score; the run's own held-out data by default");
     option("--eval-depths", depths_, "1,2,..", "1 to the deepest trained by default; deeper ones are extrapolated");
     takes_settings({"batch", "seq_len", "eval_bytes"});
@@ -22,16 +22,15 @@ class Eval final : public Command {
   }
 
   int run() override {
-    const Json scores = evaluate({model_, layers(), data_, depths_, device(), launch(), exit_policy()}, say);
+    const Json scores = evaluate({model, layers(), data_, depths_, device(), launch(), exit_policy()}, say);
     (json ? print_json : print_scores)(scores);
     const bool whole_frontier = scores.contains("frontier") && data_.empty() && !exit_policy()->threshold;
-    if (whole_frontier && std::filesystem::is_directory(model_) && access(model_.c_str(), W_OK) == 0)
-      keep_frontier(RunFolder(model_), scores);
+    if (whole_frontier && std::filesystem::is_directory(model) && access(model.c_str(), W_OK) == 0)
+      keep_frontier(RunFolder(model), scores);
     return 0;
   }
 
  private:
-  std::string model_;
   std::vector<std::string> data_;
   std::vector<int> depths_;
 };

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "runtime/generation.hpp"
+#include "runtime/lines.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
 
@@ -11,17 +12,11 @@ namespace {
 
 /// A prompt per line that is not empty.
 std::vector<std::string> read_prompts(const std::string& file) {
-  const MappedFile mapped(file);
-  std::string_view text = mapped.text();
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    throw std::invalid_argument(file + " is UTF-16; save it as UTF-8");
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   std::vector<std::string> prompts;
-  while (!text.empty() && prompts.size() <= GenerateRequest::kMostPrompts) {
-    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    if (end > 0) prompts.emplace_back(text.substr(0, std::min<std::size_t>(end, GenerateRequest::kMostBytes)));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
+  for_each_line(file, [&](std::string_view line) {
+    if (prompts.size() == GenerateRequest::kMostPrompts) refuse("at most {} prompts run together", prompts.size());
+    prompts.emplace_back(line.substr(0, 8 * GenerateRequest::kMostBytes));  // enough to be refused as ids too
+  });
   if (prompts.empty()) throw std::invalid_argument(file + " has no prompt");
   return prompts;
 }
@@ -31,8 +26,8 @@ class Generate final : public Command {
   explicit Generate(CLI::App& parent)
       : Command(parent, "generate", "Sample text after a prompt, or after each of a file of them",
                 "rondo generate runs/first --prompt 'It was' --length 300 --temperature 0.8") {
-    option("MODEL", model_, "PATH", "a checkpoint, or a run folder for its latest", true);
-    option("--prompt", prompt_, "TEXT", "the bytes to go on from");
+    takes_model();
+    option("--prompt", prompt_, "TEXT", "the bytes to go on from; for a model of tokens, ids like 17,4,250");
     option("--prompts", prompts_, "FILE", "a prompt a line, all sampled together");
     option("--length", length_, "N", "bytes to sample; 256 by default");
     option("--depth", depth_, "T", "the deepest trained by default");
@@ -47,7 +42,7 @@ class Generate final : public Command {
 
   int run() override {
     if (prompt_.empty() == prompts_.empty()) throw std::invalid_argument("give either --prompt or --prompts");
-    GenerateRequest request{.model = model_,
+    GenerateRequest request{.model = model,
                             .layers = layers(),
                             .prompts = prompts_.empty() ? std::vector{prompt_} : read_prompts(prompts_),
                             .length = static_cast<int>(length_.value_or(256)),
@@ -55,15 +50,17 @@ class Generate final : public Command {
                             .exit = exit_policy(),
                             .device = device(),
                             .launch = launch()};
-    request.sampling = {static_cast<float>(temperature_.value_or(1)),
-                        static_cast<int>(top_k_.value_or(ops::Sample::kBytes)), static_cast<float>(top_p_.value_or(1)),
-                        static_cast<std::uint64_t>(make_settings(request.layers).seed)};
+    request.sampling = {
+        static_cast<float>(temperature_.value_or(1)), static_cast<int>(top_k_.value_or(request.sampling.top_k)),
+        static_cast<float>(top_p_.value_or(1)), static_cast<std::uint64_t>(make_settings(request.layers).seed)};
     const bool streams = !json && prompts_.empty();
-    const Generation result = generate(request, say, [&](std::size_t /*row*/, char byte) {
-      if (streams) print_raw({&byte, 1});
+    const Generation result = generate(request, say, [&](std::size_t /*row*/, std::string_view piece) {
+      if (streams) print_raw(piece);
     });
     for (std::size_t i = 0; i < result.texts.size() && !streams; ++i) {
-      if (json) {
+      if (json && result.unit.tokens) {
+        print_json({{"prompt", result.prompts[i]}, {"ids", result.ids[i]}, {"mean_depth", result.mean_depths[i]}});
+      } else if (json) {
         print_raw(fmt::format(R"({{"prompt":{},"text":{},"mean_depth":{}}})"
                               "\n",
                               json_string(request.prompts[i]), json_string(result.texts[i]), result.mean_depths[i]));
@@ -72,14 +69,14 @@ class Generate final : public Command {
       }
     }
     const auto rows = static_cast<double>(result.texts.size());
-    say(fmt::format("{} x {} bytes at mean depth {:.2f}; {:.0f} bytes/s, prompts included", rows, request.length,
-                    std::reduce(result.mean_depths.begin(), result.mean_depths.end()) / rows,
+    say(fmt::format("{0} x {1} {2}s at mean depth {3:.2f}; {4:.0f} {2}s/s, prompts included", rows, request.length,
+                    result.unit.item(), std::reduce(result.mean_depths.begin(), result.mean_depths.end()) / rows,
                     rows * static_cast<double>(result.positions) / result.seconds));
     return 0;
   }
 
  private:
-  std::string model_, prompt_, prompts_;
+  std::string prompt_, prompts_;
   std::optional<Index> length_, depth_, top_k_;
   std::optional<double> temperature_, top_p_;
 };

@@ -17,8 +17,9 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("rondo {} ({})", kVersion, kCommit));
   app.require_subcommand(0, 1);
   std::vector<std::unique_ptr<Command>> commands;
-  for (MakeCommand* make : {make_train, make_eval, make_generate, make_ab, make_report, make_bench, make_history,
-                            make_profile, make_selftest, make_plan, make_settings_list, make_dump_step}) {
+  for (MakeCommand* make :
+       {make_train, make_eval, make_generate, make_score, make_ab, make_match, make_fit, make_export, make_report,
+        make_bench, make_history, make_profile, make_selftest, make_plan, make_settings_list, make_dump_step}) {
     commands.push_back(make(app));
   }
   try {

@@ -101,6 +101,8 @@ std::optional<ExitPolicy> Command::exit_policy() const {
   return std::nullopt;
 }
 
+void Command::takes_model() { option("MODEL", model, "PATH", "a checkpoint, or a run folder for its latest", true); }
+
 void Command::takes_device() { option("--device", device_, "NAME", "auto, cpu, cuda or cuda:N"); }
 
 void Command::takes_launch() {
@@ -140,6 +142,11 @@ Device Command::device() const {
 }
 
 bool Command::chosen() const { return app_.parsed(); }
+
+void check_overwritable(const std::filesystem::path& out, std::string_view extension) {
+  if (std::filesystem::is_regular_file(out) && !out.extension().string().starts_with(extension))
+    refuse("--out would overwrite {}, which is not a {} file", out.string(), extension);
+}
 
 const std::atomic<bool>* pause_on_signals() {
   static std::atomic<bool> interrupted = false;

@@ -35,6 +35,8 @@ class Command {
   void takes_depth();
   /// Adds --exit, --exit-scope and --threshold.
   void takes_exit();
+  /// Adds MODEL, for `model`.
+  void takes_model();
   void takes_device();
   void takes_launch();
   void takes_note();
@@ -54,6 +56,7 @@ class Command {
 
  protected:
   bool json = false;
+  std::string model;
 
  private:
   CLI::App& app_;
@@ -63,13 +66,16 @@ class Command {
   Json flags_ = Json::object();
 };
 
+/// Refuses an `out` that is already a file of another kind.
+void check_overwritable(const std::filesystem::path& out, std::string_view extension);
+
 /// From now on SIGINT and SIGTERM set this, so that a run can save. A second signal ends the program at once.
 const std::atomic<bool>* pause_on_signals();
 
 using MakeCommand = std::unique_ptr<Command>(CLI::App&);
 
 // A file each.
-MakeCommand make_train, make_eval, make_generate, make_ab, make_report, make_bench, make_history, make_profile,
-    make_selftest, make_plan, make_settings_list, make_dump_step;
+MakeCommand make_train, make_eval, make_generate, make_score, make_ab, make_match, make_fit, make_export, make_report,
+    make_bench, make_history, make_profile, make_selftest, make_plan, make_settings_list, make_dump_step;
 
 }  // namespace rondo::cli

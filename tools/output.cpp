@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "runtime/scoring.hpp"
+
 namespace rondo::cli {
 namespace {
 
@@ -82,14 +84,21 @@ void print_table(const Table& table) {
 }
 
 void print_scores(const Json& scores) {
-  print(fmt::format("bits per byte on {} bytes; an oracle that picked each byte's depth would get {}",
-                    cell(scores["bytes"]), cell(scores["oracle_bpb"], 4)));
+  const Unit unit = unit_of(scores);
+  if (scores["depths"].size() == 1 && scores["depths"][0]["depth"] == 1 &&
+      scores["depths"][0]["skip_ratio"] == 0) {  // it has no other
+    print(fmt::format("{} {} on {} {}s", cell(scores["oracle_bpb"], 4), unit.of_loss(), cell(scores["bytes"]),
+                      unit.item()));
+    return;
+  }
+  print(fmt::format("{0} on {1} {2}s; an oracle that picked each {2}'s depth would get {3}", unit.of_loss(),
+                    cell(scores["bytes"]), unit.item(), cell(scores["oracle_bpb"], 4)));
   print_table(depth_table(scores));
   if (scores.contains("frontier")) {
     const Json& frontier = scores["frontier"];
     print("");
-    print(fmt::format("exits by {}, {} by {}, on {} bytes", cell(frontier["rule"]), cell(frontier["scope"]),
-                      cell(frontier["scope"]), cell(frontier["bytes"])));
+    print(fmt::format("exits by {}, {} by {}, on {} {}s", cell(frontier["rule"]), cell(frontier["scope"]),
+                      cell(frontier["scope"]), cell(frontier["bytes"]), unit.item()));
     print_table(frontier_table(frontier));
     print(frontier_conclusion(frontier));
   }

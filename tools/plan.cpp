@@ -32,10 +32,10 @@ class Plan final : public Command {
     Json depths = Json::array();
     Table table{">>>", {{"depth", "ops", "GFLOP a step"}}};
     for (const int depth : settings.depths) {
-      const Program& step = workload.step(depth).program;
-      depths.push_back({{"depth", depth}, {"ops", step.ops().size()}, {"flops", step.flops()}});
+      const Job& step = workload.step(depth);
+      depths.push_back({{"depth", depth}, {"ops", step.program.ops().size()}, {"flops", step.flops}});
       table.rows.push_back(
-          {std::to_string(depth), std::to_string(step.ops().size()), fmt::format("{:.1f}", step.flops() * 1e-9)});
+          {std::to_string(depth), std::to_string(step.program.ops().size()), fmt::format("{:.1f}", step.flops * 1e-9)});
     }
     if (json) {
       print_json({{"parameters", workload.parameters().count()},

@@ -21,10 +21,7 @@ class Report final : public Command {
     if (!history_.empty()) sources.emplace_back(history_);
     if (sources.empty())
       throw std::invalid_argument("there is nothing to report on: name a run, an experiment or --history");
-    if (const std::filesystem::path page(out_);
-        std::filesystem::is_regular_file(page) && !page.extension().string().starts_with(".htm")) {
-      throw std::invalid_argument("--out would overwrite " + out_ + ", which is not a page");
-    }
+    check_overwritable(out_, ".htm");
     write_file(out_, rondo::make_report(sources));
     say("wrote " + out_);
     if (json) print_json({{"out", out_}});

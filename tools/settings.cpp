@@ -10,26 +10,20 @@ namespace {
 class SettingsList final : public Command {
  public:
   explicit SettingsList(CLI::App& parent)
-      : Command(parent, "settings", "List every setting with its value, as a TOML file",
+      : Command(parent, "settings", "List every setting of an architecture with its value, as a TOML file",
                 "rondo settings --preset nano > mine.toml") {
     takes_settings({});
   }
 
   int run() override {
-    const Layers given = layers();
-    const Settings resolved = make_settings(given);
-    Json values = resolved.to_json();
-    // These follow other settings unless they are set, and should go on doing so in a file made from this list.
-    for (const char* derived : {"depths", "warmup_steps"}) {
-      const bool set = std::ranges::any_of(given, [&](const Json& layer) { return layer.contains(derived); });
-      if (!set) values[derived] = find_key(derived).get(Settings());
-    }
+    const Json values = as_template(layers());
     if (json) {
       print_json(values);
       return 0;
     }
     Table table{"<<"};
     for (const Key& key : keys()) {
+      if (!values.contains(key.name)) continue;
       table.rows.push_back({fmt::format("{} = {}", key.name, to_toml(values[key.name])),
                             fmt::format("# {} ({})", key.help, key.allowed)});
     }

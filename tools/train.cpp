@@ -4,6 +4,7 @@
 #include <charconv>
 #include <chrono>
 
+#include "runtime/scoring.hpp"
 #include "runtime/trainer.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
@@ -48,6 +49,8 @@ class Train final : public Command, TrainObserver {
     option("--out", out_, "DIR", "the run's folder", true);
     takes_settings({"data", "eval", "init", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer",
                     "depths", "log_every", "eval_every", "eval_bytes", "ckpt_every"});
+    option("--branch-from", branch_from_, "MODEL",
+           "start a run of --steps from this checkpoint of a longer one, before its anneal");
     option("--stop-after", stop_after_, "STEP", "save and pause after this step");
     flag("--timers", timers_, "print cold and warm step times with every log record");
     option("--history", history_, "FILE", "append the times here too, besides DIR/history.tsv");
@@ -59,7 +62,7 @@ class Train final : public Command, TrainObserver {
   }
 
   int run() override {
-    TrainRequest request{out_, layers(), run_options(), history_, stop_after_, {}, pause_on_signals()};
+    TrainRequest request{out_, layers(), run_options(), history_, stop_after_, {}, pause_on_signals(), branch_from_};
     if (!profile_steps_.empty()) request.profile_steps = parse_range(profile_steps_);
     const TrainResult result = train(request, *this);
     if (timers_ && !result.finished) say_timers(result.times);
@@ -94,12 +97,13 @@ class Train final : public Command, TrainObserver {
     last_scores_ = record;
     std::vector<double> curve;
     for (const Json& depth : record["depths"]) curve.push_back(depth["bpb"]);
-    say(fmt::format("step {}: bits per byte by depth, on {} held-out bytes: {:.4f}", status_.step,
-                    record["bytes"].get<Index>(), fmt::join(curve, " ")));
+    say(fmt::format("step {}: {}{}, on {} held-out {}s: {:.4f}", status_.step, unit_of(record).of_loss(),
+                    curve.size() > 1 ? " by depth" : "", record["bytes"].get<Index>(), unit_of(record).item(),
+                    fmt::join(curve, " ")));
     if (json) print_json(record);
   }
 
-  std::string out_, history_, profile_steps_;
+  std::string out_, branch_from_, history_, profile_steps_;
   std::optional<Index> stop_after_;
   bool timers_ = false;
   bool terminal_ = isatty(STDERR_FILENO) != 0;

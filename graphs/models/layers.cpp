@@ -1,5 +1,7 @@
 #include "graphs/models/layers.hpp"
 
+#include <fmt/core.h>
+
 #include "kernels/attention/attention.hpp"
 #include "kernels/decider/decider.hpp"
 #include "kernels/embedding/embedding.hpp"
@@ -8,8 +10,6 @@
 
 namespace rondo::layers {
 namespace {
-
-constexpr double kRopeBase = 10000;
 
 /// For the ops that can only overwrite a gradient.
 Tensor sole_contribution(Pass& pass, const Tensor& activation) {
@@ -31,13 +31,6 @@ Tensor gradient_of_projection(Pass& pass, const Tensor& y, const Output& output)
   Tensor dy = pass.gradient(y);
   if (output.residual) pass.skip(output.residual, dy);
   return dy;
-}
-
-void project_backward(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Tensor& dy) {
-  const auto [dx, accumulate] = pass.contribute(x);
-  pass.program.add(name + ".d_input",
-                   ops::Gemm{.a = dy, .b = weight.factor(), .out = dx, .addend = accumulate ? dx : Tensor{}});
-  pass.weight_gradient(name, weight, dy, x);
 }
 
 Tensor shaped_like(const Parameter& matrix, const char* name, DType dtype) {
@@ -85,9 +78,16 @@ Normed rms_norm(Pass& pass, const std::string& name, const Tensor& x, const Para
   return result;
 }
 
+void linear_backward(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Tensor& dy) {
+  const auto [dx, accumulate] = pass.contribute(x);
+  pass.program.add(name + ".d_input",
+                   ops::Gemm{.a = dy, .b = weight.factor(), .out = dx, .addend = accumulate ? dx : Tensor{}});
+  pass.weight_gradient(name, weight, dy, x);
+}
+
 Tensor linear(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Output& output) {
   Tensor y = project(pass, name, x, weight, output);
-  pass.on_backward([=, &pass] { project_backward(pass, name, x, weight, gradient_of_projection(pass, y, output)); });
+  pass.on_backward([=, &pass] { linear_backward(pass, name, x, weight, gradient_of_projection(pass, y, output)); });
   return y;
 }
 
@@ -102,7 +102,7 @@ Tensor feed_forward(Pass& pass, const Tensor& x, const Parameter& weight_in, con
     const Tensor dy = gradient_of_projection(pass, y, output);
     pass.program.add("ffn_out.d_input", ops::SwigluBackward{dy, weight_out.factor(), gated, hidden});
     pass.weight_gradient("ffn_out", weight_out, dy, gated);
-    project_backward(pass, "ffn_in", x, weight_in, hidden);
+    linear_backward(pass, "ffn_in", x, weight_in, hidden);
   });
   return y;
 }
@@ -130,16 +130,18 @@ void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const Kda
   });
 }
 
-Tensor rope_table(Pass& pass, const HeadShape& shape) {
-  const int half = shape.head_dim / 2;
-  return pass.constants.get("rope", DType::f32, shape.seq_len, shape.head_dim, [half](int position, int col) {
-    const double angle = position * std::pow(kRopeBase, -static_cast<double>(col % half) / half);
-    return static_cast<float>(col < half ? std::cos(angle) : std::sin(angle));
+Tensor rope_table(Pass& pass, const HeadShape& shape, Positions positions) {
+  const int half = shape.channels() / 2, stored_half = shape.head_dim / 2;
+  const std::string name = fmt::format("rope of {} from {} by {}", shape.channels(), positions.first, positions.step);
+  return pass.constants.get(name, DType::f32, shape.seq_len, shape.head_dim, [=](int row, int col) {
+    const double angle =
+        (positions.first + row * positions.step) * std::pow(kRopeBase, -static_cast<double>(col % stored_half) / half);
+    return static_cast<float>(col < stored_half ? std::cos(angle) : std::sin(angle));
   });
 }
 
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
-               const Tensor& out) {
+               const Tensor& out, Positions positions) {
   const int kv_heads = (qkv.cols / shape.head_dim - shape.heads) / 2;
   const auto per_row = [shape](const char* name) {
     return make_tensor(name, DType::f32, shape.batch * shape.heads, round_up(shape.seq_len, ops::Attention::kBlock));
@@ -150,7 +152,7 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
       .qkv = qkv,
       .q_gain = parameters.q_norm.value,
       .k_gain = parameters.k_norm.value,
-      .rope = rope_table(pass, shape),
+      .rope = rope_table(pass, shape, positions),
       .out = out,
       .rotated = pass.program.activation("attention.rotated", qkv.rows, (shape.heads + kv_heads) * shape.head_dim),
       .log_sums = per_row("attention.log_sums")};
@@ -163,7 +165,6 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
                                             .d_qkv = sole_contribution(pass, qkv),
                                             .d_q_gain = pass.partials(parameters.q_norm, partials * shape.heads),
                                             .d_k_gain = pass.partials(parameters.k_norm, partials * kv_heads),
-
                                             .row_dots = per_row("attention.row_dots")});
   });
 }
@@ -175,7 +176,7 @@ Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head) {
 }
 
 Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
-               const Objective& objective) {
+               const Scoring& objective) {
   const Tensor folded = fold_head(pass, gain, head);
   const ops::Readout op{
       .readouts = objective.readouts,

@@ -26,6 +26,9 @@ Normed rms_norm(Pass& pass, const std::string& name, const Tensor& x, const Para
 
 Tensor linear(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Output& output = {});
 
+/// The backward half of a linear layer, for layers that make their own product. They call `pass.use_matrix` first.
+void linear_backward(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Tensor& dy);
+
 /// weight_out * SwiGLU(weight_in * x)
 Tensor feed_forward(Pass& pass, const Tensor& x, const Parameter& weight_in, const Parameter& weight_out,
                     const Output& output = {});
@@ -37,19 +40,27 @@ struct KdaParameters {
 void kda(Pass& pass, const HeadShape& shape, const ops::KdaInputs& in, const KdaParameters& parameters,
          const Tensor& out);
 
-Tensor rope_table(Pass& pass, const HeadShape& shape);
+inline constexpr double kRopeBase = 10000;
+
+/// For RoPE: row i of a sequence stands at first + i * step.
+struct Positions {
+  int first = 0;
+  int step = 1;
+};
+
+Tensor rope_table(Pass& pass, const HeadShape& shape, Positions positions = {});
 
 struct AttentionParameters {
   const Parameter &q_norm, &k_norm;
 };
 
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
-               const Tensor& out);
+               const Tensor& out, Positions positions = {});
 
 /// head * diag(gain)
 Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head);
 
-struct Objective {
+struct Scoring {
   ops::Readouts readouts;
   Tensor targets;
   std::vector<float> weights;  ///< in training: what each loss of each readout, then of each pull, counts
@@ -60,7 +71,7 @@ struct Objective {
 /// The cross-entropy of head * RMSNorm(readout), in nats, for each readout (down) and token (across) of `outputs`,
 /// which has a slice per iteration. A training pass's gradients start here.
 Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
-               const Objective& objective);
+               const Scoring& objective);
 
 struct DeciderParameters {
   const Parameter &w, &b;

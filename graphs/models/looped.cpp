@@ -9,7 +9,7 @@ namespace {
 
 /// The rows of block.mix_in, in order.
 struct MixWidths {
-  explicit MixWidths(const LoopedConfig& c)
+  explicit MixWidths(const ModelConfig& c)
       : kda(c.kda_heads * c.head_dim),
         attention(c.attn_heads * c.head_dim),
         attention_qkv(attention + 2 * c.kv_heads * c.head_dim),
@@ -17,20 +17,6 @@ struct MixWidths {
 
   int kda, attention, attention_qkv, total;
 };
-
-ParameterSpec::Initial constant(float value) {
-  return [=](Index /*index*/, float /*normal*/) { return value; };
-}
-
-ParameterSpec::Initial normal(float deviation) {
-  return [=](Index /*index*/, float draw) { return draw * deviation; };
-}
-
-ParameterSpec matrix(const char* name, int rows, int cols, Role role, float scale = 1) {
-  return {name, {rows, cols}, role, normal(scale / std::sqrt(static_cast<float>(cols)))};
-}
-
-ParameterSpec gain(const char* name, int size) { return {name, {size}, Role::undecayed, constant(1)}; }
 
 /// Each head's channels start with decay rates spread evenly in the logarithm, from 0.001 to 0.32 a token.
 ParameterSpec::Initial decay_logits(int head_dim) {
@@ -43,35 +29,35 @@ ParameterSpec::Initial decay_logits(int head_dim) {
 
 }  // namespace
 
-std::vector<ParameterSpec> looped_parameters(const LoopedConfig& c) {
+std::vector<ParameterSpec> looped_parameters(const ModelConfig& c) {
   const MixWidths widths(c);
   const int d = c.d_model;
   std::vector<ParameterSpec> specs{
-      {"embed", {c.vocab, d}, Role::undecayed, normal(1)},
-      {"iter_embed", {c.max_depth, d}, Role::undecayed, constant(0)},
-      gain("block.mix_norm", d),
-      matrix("block.mix_in", widths.total, d, Role::hidden_matrix),
-      matrix("block.conv", 3 * widths.kda, ops::Kda::kTaps, Role::undecayed),
+      {"embed", {c.vocab, d}, Role::undecayed, normal_values(1)},
+      {"iter_embed", {c.max_depth, d}, Role::undecayed, constant_values(0)},
+      gain_spec("block.mix_norm", d),
+      matrix_spec("block.mix_in", {widths.total, d}, Role::hidden_matrix),
+      matrix_spec("block.conv", {3 * widths.kda, ops::Kda::kTaps}, Role::undecayed),
       {"block.decay_bias", {widths.kda}, Role::undecayed, decay_logits(c.head_dim)},
-      gain("block.kda_norm", c.head_dim),
-      gain("block.q_norm", c.head_dim),
-      gain("block.k_norm", c.head_dim),
-      matrix("block.mix_out", d, widths.kda + widths.attention, Role::hidden_matrix, 0.5F),
-      gain("block.ffn_norm", d),
-      matrix("block.ffn_in", 2 * c.d_ffn, d, Role::hidden_matrix),
-      matrix("block.ffn_out", d, c.d_ffn, Role::hidden_matrix, 0.5F),
-      matrix("out_proj", d, d, Role::hidden_matrix),
-      gain("final_norm", d),
-      matrix("head", c.vocab, d, Role::other_matrix, 0.1F),
+      gain_spec("block.kda_norm", c.head_dim),
+      gain_spec("block.q_norm", c.head_dim),
+      gain_spec("block.k_norm", c.head_dim),
+      matrix_spec("block.mix_out", {d, widths.kda + widths.attention}, Role::hidden_matrix, 0.5F),
+      gain_spec("block.ffn_norm", d),
+      matrix_spec("block.ffn_in", {2 * c.d_ffn, d}, Role::hidden_matrix),
+      matrix_spec("block.ffn_out", {d, c.d_ffn}, Role::hidden_matrix, 0.5F),
+      matrix_spec("out_proj", {d, d}, Role::hidden_matrix),
+      gain_spec("final_norm", d),
+      matrix_spec("head", {c.vocab, d}, Role::other_matrix, 0.1F),
   };
   if (c.decider) {
-    specs.push_back({"decider.w", {c.max_depth - 2, d}, Role::apart, constant(0)});
-    specs.push_back({"decider.b", {c.max_depth - 2}, Role::apart, constant(0)});
+    specs.push_back({"decider.w", {c.max_depth - 2, d}, Role::apart, constant_values(0)});
+    specs.push_back({"decider.b", {c.max_depth - 2}, Role::apart, constant_values(0)});
   }
   return specs;
 }
 
-LoopedFlops::LoopedFlops(const LoopedConfig& c, int seq_len) {
+LoopedFlops::LoopedFlops(const ModelConfig& c, int seq_len) {
   const MixWidths widths(c);
   const double d = c.d_model;
   mixers = 2 * d * widths.total + 6.0 * widths.kda * c.head_dim + 2.0 * (seq_len + 1) * widths.attention;
@@ -81,7 +67,7 @@ LoopedFlops::LoopedFlops(const LoopedConfig& c, int seq_len) {
 }
 
 Block::MixerInputs Block::split(const Tensor& x) const {
-  const LoopedConfig& c = model.config;
+  const ModelConfig& c = model.config;
   const MixWidths widths(c);
   int taken = 0;
   const auto take = [&](int width) { return x.col_range(std::exchange(taken, taken + width), width); };
@@ -124,12 +110,20 @@ void Block::read_out(const Tensor& states, const Tensor& outputs, const Tensor& 
   model.pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded_head_), products});
 }
 
-Block::Trajectory Block::iterate(const Tensor& tokens, int depth) {
-  Trajectory t{layers::embed(model.pass, tokens, model.parameters["embed"]),
-               model.pass.program.activation("states", depth * tokens.cols, model.config.d_model)};
+Predictions Block::iterate(const Tensor& tokens, int depth) {
+  Predictions t{layers::embed(model.pass, tokens, model.parameters["embed"]),
+                model.pass.program.activation("states", depth * tokens.cols, model.config.d_model)};
   for (int n = 0; n < depth; ++n)
     finish(mix(n == 0 ? t.embedded : t.states.slice(n - 1, depth), n), n, t.states.slice(n, depth));
   return t;
+}
+
+Predictions Block::predict(const Tensor& tokens, int depth) {
+  Predictions all = iterate(tokens, depth);
+  all.outputs = model.pass.program.activation("out_proj", all.states.rows, model.config.d_model);
+  all.products = model.pass.program.activation("head", all.states.rows, model.config.vocab);
+  read_out(all.states, all.outputs, all.products);
+  return all;
 }
 
 }  // namespace rondo

@@ -13,8 +13,11 @@ constexpr int kCanaryTokens = 256;
 
 }  // namespace
 
-LoopedObjective::LoopedObjective(const LoopedConfig& config, StepKind kind, int deepest, int micro_batches)
-    : depth_(kind.depth), micro_batches_(micro_batches), decides_(config.decider && depth_ == deepest && depth_ > 2) {
+LoopedObjective::LoopedObjective(const ModelConfig& config, const StepShape& step)
+    : depth_(step.kind.depth),
+      micro_batches_(step.micro_batches),
+      decides_(config.decider && depth_ == step.deepest && depth_ > 2) {
+  const StepKind kind = step.kind;
   const int first_mean = kind.shortcut > 1 ? kind.shortcut : std::max(depth_, 2);
   readouts_ = {depth_, decides_ ? 2 : first_mean};
   const int full = readouts_.index_of_mean(depth_);
@@ -26,7 +29,7 @@ LoopedObjective::LoopedObjective(const LoopedConfig& config, StepKind kind, int 
     pulls_.push_back({.from = readouts_.index_of_mean(kind.shortcut), .toward = full});
     weights_.push_back(kShortcutWeight);
   }
-  if (config.anchor_weight > 0 && depth_ == deepest && depth_ > 1) {
+  if (config.anchor_weight > 0 && depth_ == step.deepest && depth_ > 1) {
     pulls_.push_back({.from = full, .toward = 0});
     weights_.push_back(config.anchor_weight);
   }
@@ -36,23 +39,24 @@ LoopedObjective::LoopedObjective(const LoopedConfig& config, StepKind kind, int 
 // loss.
 int LoopedObjective::figures() const { return losses() + depth_ * ops::kMoves + (decides_ ? micro_batches_ : 0); }
 
-void LoopedObjective::append(const Looped& model, const MicroBatch& batch, const Tensor& report) const {
+void LoopedObjective::append(const ModelPass& model, const MicroBatch& batch, const Tensor& report) const {
   Pass& pass = model.pass;
   const Parameters& p = model.parameters;
-  const auto [embedded, states] = Block(model).iterate(batch.tokens, depth_);
+  const Predictions trajectory = Block(model).iterate(batch.tokens, depth_);
+  const Tensor& states = trajectory.states;
   for (int n = depth_; n < model.config.max_depth; ++n) pass.leave_unused(p["iter_embed"].row(n));
   const Tensor outputs = layers::linear(pass, "out_proj", states, p["out_proj"]);
 
   const int tokens = batch.tokens.cols;
   const float share = 1 / static_cast<float>(micro_batches_ * tokens);
-  layers::Objective objective{.readouts = readouts_, .targets = batch.targets, .logits = batch.logits, .pulls = pulls_};
+  layers::Scoring objective{.readouts = readouts_, .targets = batch.targets, .logits = batch.logits, .pulls = pulls_};
   for (const double weight : weights_) objective.weights.push_back(static_cast<float>(weight) * share);
   const Tensor nats = layers::readout(pass, outputs, p["final_norm"], p["head"], objective);
   pass.program.add("loss", ops::SumRows{nats, report.col_range(batch.index * nats.rows, nats.rows), share});
 
   if (batch.index == 0) {
     const Tensor moves = make_tensor("moves", DType::f32, depth_ * ops::kMoves, std::min(tokens, kCanaryTokens));
-    pass.program.add("canary", ops::Moves{depth_, depth_, embedded, states, outputs, moves});
+    pass.program.add("canary", ops::Moves{depth_, depth_, trajectory.embedded, states, outputs, moves});
     pass.program.add("canary.mean",
                      ops::SumRows{moves, report.col_range(losses(), moves.rows), 1 / static_cast<float>(moves.cols)});
   }

@@ -4,6 +4,8 @@
 #include "graphs/models/newton_schulz.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "kernels/gemm_chain/gemm_chain.hpp"
 
@@ -14,13 +16,21 @@ constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
 
-bool tall(const Tensor& x) { return x.rows > x.cols; }
+/// In one op. More would not fit one launch, and would hold their squares in memory all at once.
+constexpr int kMostMatrices = 64;
+
+bool tall(const ScaledMatrix& m) { return m.matrix.rows / m.count > m.matrix.cols; }
+
+int count_of(const std::vector<ScaledMatrix>& matrices) {
+  return std::accumulate(matrices.begin(), matrices.end(), 0,
+                         [](int sum, const ScaledMatrix& m) { return sum + m.count; });
+}
 
 /// Matrices with the same shorter side, whose squares make one batch.
 class Group {
  public:
   Group(std::vector<ops::Gemm>& products, Constants& constants, int side, std::vector<ScaledMatrix> members)
-      : products_(products), members_(std::move(members)), count_(static_cast<int>(members_.size())), side_(side) {
+      : products_(products), members_(std::move(members)), count_(count_of(members_)), side_(side) {
     identity_ = constants.get("identity", dtype(), count_ * side, side,
                               [side](int row, int col) { return row % side == col ? 1.0F : 0.0F; });
   }
@@ -31,15 +41,15 @@ class Group {
     for (int run = 2; steps > 0; run = std::min(steps, 3)) {
       steps -= run;
       const Tensor q = collect(gram(x), run);
-      for (int i = 0; i < count_; ++i) {
-        const Tensor next = steps == 0 ? members_[i].matrix : make_tensor("muon.x", dtype(), x[i].rows, x[i].cols);
-        const Tensor own = q.slice(i, count_);
-        products_.push_back(ops::Gemm{.a = tall(x[i]) ? x[i] : own,
-                                      .b = tall(x[i]) ? ops::transpose(own) : x[i],
+      for_members(q, [&](const ScaledMatrix& m, std::size_t i, const Tensor& own) {
+        const Tensor next = steps == 0 ? m.matrix : make_tensor("muon.x", dtype(), x[i].rows, x[i].cols);
+        products_.push_back(ops::Gemm{.a = tall(m) ? x[i] : own,
+                                      .b = tall(m) ? ops::transpose(own) : x[i],
                                       .out = next,
-                                      .alpha = steps == 0 ? members_[i].scale : 1});
+                                      .alpha = steps == 0 ? m.scale : 1,
+                                      .batch = m.count});
         x[i] = next;
-      }
+      });
     }
   }
 
@@ -47,12 +57,20 @@ class Group {
   [[nodiscard]] DType dtype() const { return members_.front().matrix.dtype; }
   [[nodiscard]] Tensor squares() const { return make_tensor("muon.square", dtype(), count_ * side_, side_); }
 
+  /// Visits each member with its index and its part of `all_squares`.
+  template <class Visit>
+  void for_members(const Tensor& all_squares, Visit visit) const {
+    int first = 0;
+    for (std::size_t i = 0; i < members_.size(); first += members_[i++].count)
+      visit(members_[i], i, all_squares.row_range(first * side_, members_[i].count * side_));
+  }
+
   Tensor gram(const std::vector<Tensor>& x) {
     Tensor r = squares();
-    for (int i = 0; i < count_; ++i) {
+    for_members(r, [&](const ScaledMatrix& m, std::size_t i, const Tensor& own) {
       products_.push_back(
-          ops::Gemm{.a = {x[i], tall(x[i])}, .b = {x[i], !tall(x[i])}, .out = r.slice(i, count_), .symmetric = true});
-    }
+          ops::Gemm{.a = {x[i], tall(m)}, .b = {x[i], !tall(m)}, .out = own, .batch = m.count, .symmetric = true});
+    });
     return r;
   }
 
@@ -81,12 +99,9 @@ class Group {
   Tensor identity_;
 };
 
-}  // namespace
-
-void orthogonalize(Program& program, Constants& constants, const std::vector<ScaledMatrix>& matrices, int steps) {
-  require(steps >= 3, "the result is not written by the run that reads the input");
+void add_chain(Program& program, Constants& constants, const std::vector<ScaledMatrix>& matrices, int steps) {
   std::map<int, std::vector<ScaledMatrix>> by_side;
-  for (const ScaledMatrix& m : matrices) by_side[std::min(m.matrix.rows, m.matrix.cols)].push_back(m);
+  for (const ScaledMatrix& m : matrices) by_side[std::min(m.matrix.rows / m.count, m.matrix.cols)].push_back(m);
   ops::GemmChain chain{
       .counters = make_tensor("muon.counters", DType::i32, 1, ops::GemmChain::kCounters, Residence::persistent)};
   for (auto& [side, members] : by_side) {
@@ -95,6 +110,23 @@ void orthogonalize(Program& program, Constants& constants, const std::vector<Sca
     Group(chain.products, constants, side, std::move(members)).iterate(steps);
   }
   program.add("muon.newton_schulz", std::move(chain));
+}
+
+}  // namespace
+
+void orthogonalize(Program& program, Constants& constants, const std::vector<ScaledMatrix>& matrices, int steps) {
+  require(steps >= 3, "the result is not written by the run that reads the input");
+  std::vector<ScaledMatrix> single;
+  for (const ScaledMatrix& m : matrices) {
+    const int rows = m.matrix.rows / m.count;
+    for (int first = 0; first < m.count && m.count > 1; first += kMostMatrices) {
+      const int count = std::min(m.count - first, kMostMatrices);
+      add_chain(program, constants, {{m.matrix.row_range(first * rows, count * rows), m.scale, count}}, steps);
+    }
+    if (m.count == 1) single.push_back(m);
+    if (single.size() == kMostMatrices || (&m == &matrices.back() && !single.empty()))
+      add_chain(program, constants, std::exchange(single, {}), steps);
+  }
 }
 
 }  // namespace rondo

@@ -9,6 +9,7 @@ namespace rondo {
 struct ScaledMatrix {
   Tensor matrix;  ///< with a Frobenius norm of at most 1
   float scale;    ///< of the result
+  int count = 1;  ///< of matrices, one above the other
 };
 
 /// Moves the singular values of each matrix toward 1, in place. `steps` is at least 3.

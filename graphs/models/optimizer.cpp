@@ -7,8 +7,8 @@ namespace rondo {
 Optimizer::Optimizer(const OptimizerConfig& config, const Parameters& parameters)
     : config_(config), parameters_(parameters), muon_rows_(config.muon ? parameters.first_row(Role::other_matrix) : 0) {
   const int rows = parameters.values.rows;
-  first_ = make_tensor("the first moments", DType::f32, rows, ops::kFlatWidth, Residence::persistent);
-  second_ = make_tensor("the second moments", DType::f32, rows - muon_rows_, ops::kFlatWidth, Residence::persistent);
+  first_ = make_flat("the first moments", DType::f32, rows);
+  second_ = make_flat("the second moments", DType::f32, rows - muon_rows_);
   count_ = make_tensor("Adam's count", DType::f32, 1, 1, Residence::persistent);
 }
 
@@ -40,7 +40,11 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
   const std::vector<const Parameter*> matrices = muon_matrices();
   if (!matrices.empty()) {
     std::vector<int> starts{0};
-    for (const Parameter* matrix : matrices) starts.push_back(matrix->end_row);
+    for (const Parameter* stack : matrices) {
+      const int each = (stack->end_row - stack->first_row) / stack->spec.matrices();
+      for (int i = 0; i < stack->spec.matrices(); ++i) starts.push_back(starts.back() + each);
+      require(starts.back() == stack->end_row, "each matrix with Muon has flat rows of its own");
+    }
     norm.momentum = first_.row_range(0, muon_rows_);
     norm.starts = constants.get("muon.starts", DType::i32, 1, static_cast<int>(starts.size()),
                                 [starts](int, int i) { return static_cast<float>(starts[i]); });
@@ -62,14 +66,15 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
   if (matrices.empty()) return;
 
   // Its entries are small and its errors are amplified, so fp16 serves several times better than bf16.
-  const Tensor direction = make_tensor("muon.direction", program.precision(DType::f16), muon_rows_, ops::kFlatWidth);
+  const Tensor direction = make_flat("muon.direction", program.precision(DType::f16), muon_rows_, Residence::transient);
   program.add("muon.direction",
               ops::MuonDirection{config_, step.verdict, norm.scales, parameters_.gradients.row_range(0, muon_rows_),
                                  norm.momentum, direction});
   std::vector<ScaledMatrix> directions;
   for (const Parameter* matrix : matrices) {
-    const double longer = std::max(matrix->value.rows, matrix->value.cols);
-    directions.push_back({matrix->in(direction).padded(), static_cast<float>(config_.muon_scale * std::sqrt(longer))});
+    const double longer = std::max(matrix->spec.shape.end()[-2], matrix->spec.shape.back());
+    directions.push_back({matrix->in(direction).padded(), static_cast<float>(config_.muon_scale * std::sqrt(longer)),
+                          matrix->spec.matrices()});
   }
   orthogonalize(program, constants, directions, config_.newton_schulz_steps);
   program.add("muon.update", ops::MuonUpdate{direction, update_of(step, 0, muon_rows_, true)});
@@ -78,9 +83,9 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
 std::vector<StateTensor> Optimizer::state() const {
   std::vector<StateTensor> all{{"optimizer.count", {1}, count_}};
   for (const Parameter& p : parameters_.all()) {
-    all.push_back({"optimizer.first." + p.spec.name, p.spec.shape, p.in(first_)});
+    all.push_back({"optimizer.first." + p.spec.name, p.spec.shape, p.unpadded(p.in(first_))});
     if (p.first_row >= muon_rows_)
-      all.push_back({"optimizer.second." + p.spec.name, p.spec.shape, p.in(second_, muon_rows_)});
+      all.push_back({"optimizer.second." + p.spec.name, p.spec.shape, p.unpadded(p.in(second_, muon_rows_))});
   }
   return all;
 }

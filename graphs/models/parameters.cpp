@@ -1,6 +1,7 @@
 #include "graphs/models/parameters.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "kernels/optimizer/optimizer.hpp"
@@ -15,15 +16,58 @@ int padded(const ParameterSpec& spec, int size) {
 
 }  // namespace
 
+ParameterSpec::Initial constant_values(float value) {
+  return [=](Index /*index*/, float /*normal*/) { return value; };
+}
+
+ParameterSpec::Initial normal_values(float deviation) {
+  return [=](Index /*index*/, float draw) { return draw * deviation; };
+}
+
+ParameterSpec matrix_spec(std::string name, std::vector<int> shape, Role role, float scale) {
+  const float deviation = scale / std::sqrt(static_cast<float>(shape.back()));
+  return {std::move(name), std::move(shape), role, normal_values(deviation)};
+}
+
+ParameterSpec gain_spec(std::string name, int size) {
+  return {std::move(name), {size}, Role::undecayed, constant_values(1)};
+}
+
+Index ParameterSpec::size() const {
+  return std::reduce(shape.begin(), shape.end(), Index{1}, std::multiplies<Index>{});
+}
+
+int ParameterSpec::rows() const {
+  return static_cast<int>((padding.run > 0 ? size() / padding.run * padding.stored_run : size()) / cols());
+}
+
 std::vector<float> ParameterSpec::initial_values(Random random) const {
-  std::vector<float> values(Index{rows()} * cols());
-#pragma omp parallel for if (values.size() > 1 << 20)
+  std::vector<float> values(size());
+#pragma omp parallel for if (values.size() > 1 << 16)
   for (Index i = 0; i < std::ssize(values); ++i) values[i] = initial(i, random.normal(i));
   return values;
 }
 
 Parameter Parameter::row(int row) const {
   return {spec, value.row_range(row, 1), rounded ? rounded.row_range(row, 1) : Tensor{}, gradient.row_range(row, 1)};
+}
+
+Parameter Parameter::element(int index) const {
+  return {spec, value.col_range(index, 1), {}, gradient.col_range(index, 1)};
+}
+
+Tensor Parameter::unpadded(const Tensor& tensor) const {
+  if (!tensor || spec.padding.run == spec.padding.stored_run) return tensor;
+  Tensor runs = tensor.reshaped(static_cast<int>(spec.size() / spec.padding.run), spec.padding.stored_run);
+  runs.cols = spec.padding.run;
+  return runs;
+}
+
+Tensor make_flat(const std::string& name, DType dtype, int rows, Residence residence) {
+  Tensor flat = make_tensor(name, dtype, 1, ops::kFlatWidth, residence);
+  flat.rows = flat.padded_rows = rows;
+  flat.buffer->bytes *= rows;
+  return flat;
 }
 
 Tensor Parameter::in(const Tensor& flat, int origin) const {
@@ -39,16 +83,14 @@ Parameters::Parameters(std::vector<ParameterSpec> specs, Backend backend) {
   std::ranges::stable_sort(specs, {}, &ParameterSpec::role);
   int rows = 0;
   for (ParameterSpec& spec : specs) {
-    const Index size = Index{padded(spec, spec.rows())} * padded(spec, spec.cols());
+    const Index size = make_tensor(spec.name, DType::f32, padded(spec, spec.rows()), padded(spec, spec.cols())).size();
+    by_name_[spec.name] = all_.size();
     const int first = std::exchange(rows, rows + static_cast<int>(ceil_div(size, ops::kFlatWidth)));
     all_.push_back({.spec = std::move(spec), .first_row = first, .end_row = rows});
   }
-  const auto flat = [&](const char* name, DType dtype) {
-    return make_tensor(name, dtype, rows, ops::kFlatWidth, Residence::persistent);
-  };
-  values = flat("the weights", DType::f32);
-  gradients = flat("the gradients", DType::f32);
-  if (backend == Backend::cuda) rounded = flat("the rounded weights", DType::bf16);
+  values = make_flat("the weights", DType::f32, rows);
+  gradients = make_flat("the gradients", DType::f32, rows);
+  if (backend == Backend::cuda) rounded = make_flat("the rounded weights", DType::bf16, rows);
   for (Parameter& parameter : all_) {
     parameter.value = parameter.in(values);
     parameter.rounded = parameter.in(rounded);
@@ -57,14 +99,14 @@ Parameters::Parameters(std::vector<ParameterSpec> specs, Backend backend) {
 }
 
 const Parameter& Parameters::operator[](std::string_view name) const {
-  const auto found = std::ranges::find_if(all_, [&](const Parameter& p) { return p.spec.name == name; });
-  require(found != all_.end(), "a model uses only the parameters that it declares");
-  return *found;
+  const auto found = by_name_.find(name);
+  require(found != by_name_.end(), "a model uses only the parameters that it declares");
+  return all_[found->second];
 }
 
 Index Parameters::count() const {
   Index total = 0;
-  for (const Parameter& parameter : all_) total += parameter.value.size();
+  for (const Parameter& parameter : all_) total += parameter.spec.size();
   return total;
 }
 

@@ -7,48 +7,54 @@
 #include "profiling/nvtx.hpp"
 
 namespace rondo {
-namespace {
-
-ops::Ring make_ring(const WorkloadSpec& spec) {
-  using ops::Ring;
-  const auto slots = [](const char* name, DType dtype, int words) {
-    return make_tensor(name, dtype, Ring::kSlots, round_up(Ring::kHeaderWords + words, 32), Residence::host);
-  };
-  const FindingRows findings{std::max(spec.score_depth, spec.deepest_trained)};
-  int ids = spec.batch * spec.accumulate * (spec.seq_len + 1);
-  int results = ops::kVerdictSize + (ops::Readouts::kMost + 2) * spec.accumulate + findings.of_measuring();
-  if (spec.score_depth > 0) results += findings.of_measuring() * spec.batch * spec.seq_len;
-  if (spec.decoding) {
-    ids = 2 * DecodingSpec::kRun * spec.batch;
-    results = (findings.of_exiting() + DecodingSpec::kRun) * spec.batch;
-  }
-  return {slots("the input ring", DType::i32, ids), slots("the result ring", DType::f32, results),
-          make_tensor("the ring's counter", DType::i32, 1, 1, Residence::persistent)};
-}
-
-}  // namespace
 
 Workload::Workload(WorkloadSpec spec, Backend backend)
     : spec_(std::move(spec)),
       backend_(backend),
-      parameters_(looped_parameters(spec_.model), backend),
+      family_(spec_.model.looped() ? looped_family() : moe_family()),
+      parameters_(family_.parameters(spec_.model, spec_.optimizer.muon), backend),
       optimizer_(spec_.optimizer, parameters_),
-      ring_(make_ring(spec_)) {
+      steps_(make_objectives()),
+      ring_(make_ring()) {
   const profiling::Range range("plan");
-  for (const int depth : spec_.depths) {
-    for (int shortcut = 1; shortcut < (spec_.model.dual_trajectory ? depth : 2); ++shortcut) {
-      steps_.emplace(kind_of(depth, shortcut), make_step(kind_of(depth, shortcut)));
-    }
-  }
+  for (auto& [kind, step] : steps_) step.job = make_step(kind, *step.objective);
   if (spec_.score_depth > 0) scoring_ = make_scoring(false);
   if (spec_.score_depth > 0 && spec_.token_rule != ops::ExitRule::none) exiting_ = make_scoring(true);
   if (const auto& decoding = spec_.decoding) {
-    const int deepest = decoding->exits ? spec_.deepest_trained : std::ranges::max(decoding->depths);
-    decoding_state_.emplace(spec_.model, backend, spec_.batch, deepest, decoding->capacity);
+    decoding_state_.emplace(spec_.batch, spec_.model.vocab, decoding->capacity);
     for (const int depth : decoding->depths) decoding_.emplace(depth, make_decoding(depth));
     if (decoding->exits) decoding_.emplace(kWithExits, make_decoding(kWithExits));
   }
   plan_ = plan_memory(programs(), std::array{parameters_.values}, spec_.plan);
+}
+
+std::map<StepKind, Workload::Step> Workload::make_objectives() const {
+  std::map<StepKind, Step> steps;
+  for (const int depth : spec_.depths) {
+    for (int shortcut = 1; shortcut < (spec_.model.dual_trajectory ? depth : 2); ++shortcut) {
+      const StepKind kind = kind_of(depth, shortcut);
+      steps[kind].objective =
+          family_.objective(spec_.model, {kind, spec_.deepest_trained, spec_.accumulate, spec_.seq_len});
+    }
+  }
+  return steps;
+}
+
+ops::Ring Workload::make_ring() const {
+  using ops::Ring;
+  const auto slots = [](const char* name, DType dtype, int words) {
+    return make_tensor(name, dtype, Ring::kSlots, round_up(Ring::kHeaderWords + words, 32), Residence::host);
+  };
+  const FindingRows findings{std::max(spec_.score_depth, spec_.deepest_trained)};
+  int ids = spec_.batch * spec_.accumulate * (spec_.seq_len + 1);
+  int results = spec_.score_depth > 0 ? findings.of_measuring() * spec_.batch * spec_.seq_len : 0;
+  for (const auto& [kind, step] : steps_) results = std::max(results, ops::kVerdictSize + step.objective->figures());
+  if (spec_.decoding) {
+    ids = 2 * DecodingSpec::kRun * spec_.batch;
+    results = (findings.of_exiting() + DecodingSpec::kRun) * spec_.batch;
+  }
+  return {slots("the input ring", DType::i32, ids), slots("the result ring", DType::f32, results),
+          make_tensor("the ring's counter", DType::i32, 1, 1, Residence::persistent)};
 }
 
 ops::Receive Workload::begin(Job& job, int rows, int seq_len) const {
@@ -68,8 +74,7 @@ void Workload::end(Job& job, const Tensor& results) const {
 }
 
 // The results are the optimizer's verdict, then the objective's figures.
-Workload::Step Workload::make_step(StepKind kind) {
-  const LoopedObjective objective(spec_.model, kind, spec_.deepest_trained, spec_.accumulate);
+Job Workload::make_step(StepKind kind, const Objective& objective) {
   Job job{Program(fmt::format("depth {}", kind.depth), backend_)};
   const ops::Receive input = begin(job, spec_.batch * spec_.accumulate, spec_.seq_len);
   const int tokens = spec_.batch * spec_.seq_len;
@@ -91,11 +96,13 @@ Workload::Step Workload::make_step(StepKind kind) {
   optimizer_.append(job.program, constants_,
                     {figures.col_range(0, objective.losses()), input.rate, results.col_range(0, ops::kVerdictSize)});
   end(job, results);
-  return {objective, std::move(job)};
+  job.flops = family_.flops != nullptr ? 3 * family_.flops(spec_.model, spec_.seq_len) * input.tokens.cols
+                                       : job.program.flops();
+  return job;
 }
 
 StepResult Workload::step_result(int depth, std::span<const float> values, int shortcut) const {
-  StepResult result = steps_.at(kind_of(depth, shortcut)).objective.read(values.subspan(ops::kVerdictSize));
+  StepResult result = steps_.at(kind_of(depth, shortcut)).objective->read(values.subspan(ops::kVerdictSize));
   result.gradient_norm = values[ops::kGradientNorm];
   result.skipped = values[ops::kSkipped] != 0;
   return result;
@@ -105,15 +112,16 @@ Job Workload::make_scoring(bool exiting) {
   Job job{Program(exiting ? "exiting" : "scoring", backend_)};
   const ops::Receive input = begin(job, spec_.batch, spec_.seq_len);
   Pass pass(job.program, constants_, {.training = false});
-  Block block(model_in(pass, spec_.seq_len));
+  const ModelPass model = model_in(pass, spec_.seq_len);
   const int rows =
       exiting ? FindingRows{spec_.deepest_trained}.of_exiting() : FindingRows{spec_.score_depth}.of_measuring();
   const Tensor findings = make_tensor("findings", DType::f32, rows, input.tokens.cols);
   if (exiting) {
+    Block block(model);
     run_with_exits(block,
                    {{spec_.token_rule, spec_.deepest_trained, input.rate}, input.tokens, input.targets, findings});
   } else {
-    measure_depths(block, input.tokens, input.targets, spec_.score_depth, findings);
+    measure_depths(model, family_.predict(model, input.tokens, spec_.score_depth), input.targets, findings);
   }
   end(job, findings);
   return job;
@@ -123,15 +131,16 @@ Job Workload::make_decoding(int depth) {
   const bool exits = depth == kWithExits;
   const int bytes = exits ? 1 : DecodingSpec::kRun;
   const int findings = exits ? FindingRows{spec_.deepest_trained}.of_exiting() : 0;
-  const DecodingState& state = *decoding_state_;
+  DecodingState& state = *decoding_state_;
   Job job{Program(exits ? "decoding with exits" : fmt::format("decoding at depth {}", depth), backend_)};
   const ops::Receive input = begin(job, bytes * spec_.batch, 1);
   Pass pass(job.program, constants_, {.training = false});
-  DecodingBlock block(model_in(pass, 1), state);
+  const ModelPass model = model_in(pass, 1);
   const Tensor results = make_tensor("results", DType::f32, findings + bytes, spec_.batch);
   for (int byte = 0; byte < bytes; ++byte) {
     const Tensor given = input.targets.col_range(byte * spec_.batch, spec_.batch);
     if (exits) {
+      DecodingBlock block(model, state);
       run_with_exits(block, {{spec_.token_rule, spec_.deepest_trained, input.rate, input.tokens},
                              state.tokens,
                              given,
@@ -139,7 +148,7 @@ Job Workload::make_decoding(int depth) {
                              state.logits,
                              true});
     } else {
-      block.predict(depth, given);
+      keep_logits(model, family_.predict_next(model, state, depth), given, state.logits);
     }
     job.program.add("sample", ops::Sample{spec_.decoding->sampling, state.logits, given, state.position, state.tokens,
                                           results.row_range(findings + byte, 1)});
@@ -162,7 +171,7 @@ std::vector<StateTensor> Workload::state() const {
 
 std::vector<const Program*> Workload::programs() const {
   std::vector<const Program*> all;
-  for (const auto& [kind, step] : steps_) all.push_back(&step.job.program);
+  for (const auto& [kind, step] : steps_) all.push_back(&step.job.value().program);
   for (const auto& [depth, job] : decoding_) all.push_back(&job.program);
   if (scoring_) all.push_back(&scoring_->program);
   if (exiting_) all.push_back(&exiting_->program);

@@ -5,7 +5,6 @@
 
 #include "graphs/memory_plan.hpp"
 #include "graphs/models/looped_inference.hpp"
-#include "graphs/models/looped_objective.hpp"
 #include "graphs/models/optimizer.hpp"
 #include "kernels/ring/ring.hpp"
 
@@ -22,7 +21,7 @@ struct DecodingSpec {
 };
 
 struct WorkloadSpec {
-  LoopedConfig model;
+  ModelConfig model;
   OptimizerConfig optimizer;
   int batch = 1;
   int seq_len = 1;
@@ -43,7 +42,8 @@ struct Job {
   Program program;
   int input_ids = 0;
   int results = 0;
-  Tensor logits;  ///< with `keep_logits`: of the mean of all iterations
+  double flops = 0;  ///< of a training step
+  Tensor logits;     ///< with `keep_logits`: of the mean of all iterations
 };
 
 class Workload {
@@ -53,7 +53,9 @@ class Workload {
   Workload& operator=(const Workload&) = delete;
 
   /// `shortcut` only matters to a dual trajectory.
-  [[nodiscard]] const Job& step(int depth, int shortcut = 1) const { return steps_.at(kind_of(depth, shortcut)).job; }
+  [[nodiscard]] const Job& step(int depth, int shortcut = 1) const {
+    return steps_.at(kind_of(depth, shortcut)).job.value();
+  }
   [[nodiscard]] StepResult step_result(int depth, std::span<const float> values, int shortcut = 1) const;
 
   // These send FindingRows. An exiting job takes its threshold in the place of a rate.
@@ -80,29 +82,32 @@ class Workload {
   static constexpr int kWithExits = 0;
 
   struct Step {
-    LoopedObjective objective;
-    Job job;
+    std::unique_ptr<Objective> objective;
+    std::optional<Job> job;
   };
 
   [[nodiscard]] StepKind kind_of(int depth, int shortcut) const {
     return {depth, spec_.model.dual_trajectory ? shortcut : 0};
   }
-  [[nodiscard]] Looped model_in(Pass& pass, int seq_len) const {
+  [[nodiscard]] ModelPass model_in(Pass& pass, int seq_len) const {
     return {pass, spec_.model, parameters_, spec_.deepest_trained, seq_len};
   }
   ops::Receive begin(Job& job, int rows, int seq_len) const;
   void end(Job& job, const Tensor& results) const;
-  Step make_step(StepKind kind);
+  [[nodiscard]] std::map<StepKind, Step> make_objectives() const;
+  [[nodiscard]] ops::Ring make_ring() const;
+  Job make_step(StepKind kind, const Objective& objective);
   Job make_scoring(bool exiting);
   Job make_decoding(int depth);
 
   WorkloadSpec spec_;
   Backend backend_;
+  const Family& family_;
   Parameters parameters_;
   Optimizer optimizer_;
   Constants constants_;
-  ops::Ring ring_;
   std::map<StepKind, Step> steps_;
+  ops::Ring ring_;
   std::optional<Job> scoring_, exiting_;
   std::optional<DecodingState> decoding_state_;
   std::map<int, Job> decoding_;

@@ -10,6 +10,7 @@ class QueryBlock {
  public:
   QueryBlock(const Attention& op, int sequence, int head, int first)
       : head_dim_(op.shape.head_dim),
+        channels_(op.shape.channels()),
         origin_(sequence * op.shape.seq_len),
         first_(first),
         count_(std::min(Attention::kBlock, op.shape.seq_len - first)),
@@ -26,7 +27,7 @@ class QueryBlock {
     }
   }
 
-  [[nodiscard]] float scale() const { return 1 / std::sqrt(static_cast<float>(head_dim_)); }
+  [[nodiscard]] float scale() const { return 1 / std::sqrt(static_cast<float>(channels_)); }
   [[nodiscard]] cpu::Out queries(cpu::Out matrix, int head) const {
     return cpu::block(matrix, origin_ + first_, head * head_dim_, count_, head_dim_);
   }
@@ -38,7 +39,7 @@ class QueryBlock {
   int key_head;  // counted on from the query heads
 
  private:
-  int head_dim_, origin_, first_, count_;
+  int head_dim_, channels_, origin_, first_, count_;
   std::vector<float> storage_;
 };
 
@@ -57,7 +58,7 @@ void for_each_block(const Attention& op, Visit visit) {
 }
 
 double causal_product_flops(const HeadShape& shape) {
-  return 1.0 * shape.tokens() * (shape.seq_len + 1) * shape.width();
+  return 1.0 * shape.tokens() * (shape.seq_len + 1) * shape.heads * shape.channels();
 }
 
 }  // namespace
@@ -77,7 +78,8 @@ void Attention::run() const {
 #pragma omp parallel for
   for (int token = 0; token < shape.tokens(); ++token) {
     for (int col = 0; col < turned.cols; col += dim) {
-      cpu::rms_norm(in[token] + col, col < shape.width() ? q_gains[0] : k_gains[0], turned[token] + col, dim);
+      cpu::rms_norm(in[token] + col, col < shape.width() ? q_gains[0] : k_gains[0], turned[token] + col, dim,
+                    shape.padding);
       cpu::rotate(turned[token] + col, angles[token % shape.seq_len], dim, 1);
     }
   }
@@ -120,7 +122,7 @@ void AttentionBackward::run() const {
         const bool query = col < shape.width();
         cpu::rotate(d_in[token] + col, angles[token % shape.seq_len], dim, -1);
         cpu::rms_norm_backward(in[token] + col, query ? q_gains[0] : k_gains[0], d_in[token] + col,
-                               query ? q_partials[part] : k_partials[part], dim);
+                               query ? q_partials[part] : k_partials[part], dim, shape.padding);
       }
     }
   }

@@ -7,6 +7,7 @@ namespace rondo::ops {
 
 struct Attention {
   static constexpr int kBlock = 64;  ///< queries, or keys, that are handled together
+  static constexpr int kWidestHead = 256;
 
   HeadShape shape;
   int kv_heads = 0;

@@ -28,13 +28,13 @@ __device__ void write_unrotated(const BackwardViews& v, const Sums (&tiles)[D / 
   const bool query = head < v.shape.heads;
   const Pieces<D> input(BlockIn<D>(v, v.qkv, sequence, head, block));
   const Floats8 gain = load((query ? v.q_gain : v.k_gain)[0] + input.column());
-  Pieces<D> gradient(tiles, Sums{} + rsqrtf(D));
+  Pieces<D> gradient(tiles, Sums{} + v.scale / kLog2E);
   Floats8 d_gain{};
 #pragma unroll
   for (int i = 0; i < input.kCount; ++i) {
     const Rotation<D> unrotate(v.rope[min(block * kBlock + input.row(i), v.shape.seq_len - 1)], input.column(), -1);
-    gradient.at[i] = pack(
-        rms_norm_backward(unpack(input.at[i]), gain, unrotate(unpack(gradient.at[i])), d_gain, D, SumLanes<D / 8>{}));
+    gradient.at[i] = pack(rms_norm_backward(unpack(input.at[i]), gain, unrotate(unpack(gradient.at[i])), d_gain,
+                                            v.shape.channels(), SumLanes<D / 8>{}));
   }
   gradient.write({v, v.d_qkv, sequence, head, block});
   float* partial = (query ? v.d_q_gain : v.d_k_gain)[blockIdx.x * gridDim.y + blockIdx.y];
@@ -47,18 +47,16 @@ __device__ void differentiate_queries(const BackwardViews& v) {
   auto& shared = shared_memory<Shared<D>>();
   const Queries<D> queries(v);
   await_inputs(/*start_next=*/false);
-  queries.in(v.rotated).copy(shared.held[0]);
-  queries.in(v.d_out).copy(shared.held[1]);
-  queries.in(v.out).copy(shared.stages[1].first);
-  queries(0);
+  queries.in(v.rotated).copy(shared.held(0));
+  queries.in(v.d_out).copy(shared.held(1));
+  queries.in(v.out).copy(shared.spare());
   const Sums log_sum = repeat_column(queries.row_values(v.log_sums));
-  await_held<Products>();
-  const typename Products::Held q(shared.held[0]), d_out(shared.held[1]);
+  await_held<Products>(queries);
+  const typename Products::Held q(shared.held(0)), d_out(shared.held(1));
   Sums products{};
 #pragma unroll
   for (int j = 0; j < kTiles; ++j) {
-    products +=
-        unpack(left(shared.stages[1].first.tile(warp_index(), j))) * unpack(left(shared.held[1].tile(warp_index(), j)));
+    products += unpack(left(shared.spare().tile(warp_index(), j))) * unpack(left(shared.held(1).tile(warp_index(), j)));
   }
   const Floats<2> row_dot = row_totals(products);
   write_by_row(queries.row_values(v.row_dots), row_dot);
@@ -77,7 +75,7 @@ __device__ void differentiate_queries(const BackwardViews& v) {
       Tile d_scores[kSpan];
 #pragma unroll
       for (int n = 0; n < kSpan; ++n)
-        d_scores[n] = pack(power_of_two(p[n] * score_scale<D>() - log_sum) * (dp[n] - by_row(row_dot)));
+        d_scores[n] = pack(power_of_two(p[n] * v.scale - log_sum) * (dp[n] - by_row(row_dot)));
       Products::add_weighted(dq, d_scores, stage.first, first);
       Products::template await<0>(dq);
     }
@@ -100,8 +98,8 @@ __device__ void differentiate_keys(const BackwardViews& v) {
   int head = first_head;  // of the next visit to fetch
   int seer = block;
   const auto fetch = [&](int visit) {
-    BlockIn<D>(v, v.rotated, sequence, head, seer).copy(shared.stages[visit % 2].first);
-    BlockIn<D>(v, v.d_out, sequence, head, seer).copy(shared.stages[visit % 2].second);
+    BlockIn<D>(v, v.rotated, sequence, head, seer).copy(shared.stage(visit).first);
+    BlockIn<D>(v, v.d_out, sequence, head, seer).copy(shared.stage(visit).second);
     if (const int row = threadIdx.x * 4; row < kBlock) {
       copy_piece(shared.log_sums[visit % 2] + row, v.log_sums[sequence * v.shape.heads + head] + seer * kBlock + row);
       copy_piece(shared.row_dots[visit % 2] + row, v.row_dots[sequence * v.shape.heads + head] + seer * kBlock + row);
@@ -111,11 +109,10 @@ __device__ void differentiate_keys(const BackwardViews& v) {
     ++seer;
   };
   await_inputs(/*start_next=*/false);
-  BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held[0]);
-  BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held[1]);
-  fetch(0);
-  await_held<Products>();
-  const typename Products::Held k(shared.held[0]), values(shared.held[1]);
+  BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
+  BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
+  await_held<Products>(fetch);
+  const typename Products::Held k(shared.held(0)), values(shared.held(1));
 
   Sums dk[kTiles] = {}, dv[kTiles] = {};
   Sums p[kSpan] = {}, dp[kSpan] = {};
@@ -132,7 +129,7 @@ __device__ void differentiate_keys(const BackwardViews& v) {
 #pragma unroll
       for (int n = 0; n < kSpan; ++n) {
         const int column = (first + n) * kTile;
-        const Sums exact = power_of_two(p[n] * score_scale<D>() - repeat_row(shared.log_sums[visit % 2] + column));
+        const Sums exact = power_of_two(p[n] * v.scale - repeat_row(shared.log_sums[visit % 2] + column));
         rounded[n] = pack(exact);
         d_scores[n] = pack(exact * (dp[n] - repeat_row(shared.row_dots[visit % 2] + column)));
       }

@@ -2,6 +2,8 @@
 // streams the other side through shared memory, so that no matrix of scores is ever stored.
 #pragma once
 
+#include <functional>
+
 #include "kernels/attention/attention.hpp"
 #include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/hopper.cuh"
@@ -13,10 +15,14 @@ inline constexpr int kBlock = Attention::kBlock;
 inline constexpr int kBlockTiles = kBlock / kTile;
 inline constexpr int kThreads = kBlockTiles * kWarp;
 
+/// What turns a product of q and k into an exponent of two.
+inline float score_scale(const HeadShape& shape) { return kLog2E / std::sqrt(static_cast<float>(shape.channels())); }
+
 struct Views {
   explicit Views(const Attention& op)
       : shape(op.shape),
         kv_heads(op.kv_heads),
+        scale(score_scale(op.shape)),
         qkv(op.qkv),
         rotated(op.rotated),
         out(op.out),
@@ -27,16 +33,11 @@ struct Views {
 
   HeadShape shape;
   int kv_heads;
+  float scale;
   View<Bf16> qkv, rotated, out;
   View<const float> q_gain, k_gain, rope;
   View<float> log_sums;  ///< base 2
 };
-
-/// What turns a product of q and k into an exponent of two.
-template <int D>
-__device__ float score_scale() {
-  return kLog2E * rsqrtf(D);
-}
 
 __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 
@@ -47,8 +48,8 @@ using Block = SharedRows<kBlock, D, Banks::swizzled>;
 template <int D>
 struct WarpProducts {
   static constexpr int kDim = D;
-  static constexpr int kSpan = 2;
-  static constexpr int kResidentBlocks = D == 128 ? 2 : 3;  ///< that registers allow in the backward pass
+  static constexpr int kSpan = D > 128 ? 1 : 2;
+  static constexpr int kResidentBlocks = D >= 128 ? 2 : 3;  ///< that registers allow in the backward pass
   static constexpr bool kCompiled = true;
 
   /// The warp's rows of a block.
@@ -90,25 +91,31 @@ struct WarpProducts {
 };
 
 /// The same with wgmma, which reads a block once for all four warps and runs beside their other work.
+template <int D>
 struct WarpgroupProducts {
-  static constexpr int kDim = hopper::kBox;
+  static constexpr int kDim = D;
   static constexpr int kSpan = kBlockTiles;
-  static constexpr int kResidentBlocks = 4;
+  static constexpr int kResidentBlocks = 256 / D;
   static constexpr bool kCompiled = hopper::kCompiled;
 
   /// Left in shared memory. Held in registers across the loop, it is overwritten by the code that CUDA 13.0 generates.
-  using Held = hopper::BoxFactor<false>;
+  using Held = std::reference_wrapper<Block<D>>;
 
-  __device__ static void against(Sums (&sums)[4], const Held& held, hopper::Box& streamed, int /*first*/) {
-    start<false>(sums, held, streamed, false);
+  __device__ static void against(Sums (&sums)[4], Block<D>& held, Block<D>& streamed, int /*first*/) {
+    start(sums, [&](int box) {
+      hopper::start_product(sums, factor<false>(held, box), factor<false>(streamed, box), box > 0);
+    });
   }
 
-  __device__ static void add_weighted(Sums (&sums)[4], const Tile (&weights)[4], hopper::Box& streamed, int /*first*/) {
-    start<true>(sums, weights, streamed, true);
+  __device__ static void add_weighted(Sums (&sums)[D / kTile], const Tile (&weights)[4], Block<D>& streamed,
+                                      int /*first*/) {
+    start(sums, [&](int box) {
+      hopper::start_product(reinterpret_cast<Sums(&)[4]>(sums[4 * box]), weights, factor<true>(streamed, box), true);
+    });
   }
 
-  template <int kPending>
-  __device__ static void await(Sums (&sums)[4]) {
+  template <int kPending, int N>
+  __device__ static void await(Sums (&sums)[N]) {
     hopper::await_products<kPending>();
     hopper::pin(sums);
   }
@@ -116,11 +123,17 @@ struct WarpgroupProducts {
   __device__ static void publish() { hopper::publish_shared(); }
 
  private:
-  template <bool kInnerDown, class Left>
-  __device__ static void start(Sums (&sums)[4], const Left& a, hopper::Box& b, bool add) {
+  template <bool kInnerDown>
+  __device__ static auto factor(Block<D>& block, int box) {
+    return hopper::BoxFactor<kInnerDown>(reinterpret_cast<hopper::Box*>(&block)[box]);
+  }
+
+  template <int N, class OfBox>
+  __device__ static void start(Sums (&sums)[N], OfBox of_box) {
     hopper::pin(sums);
     hopper::open_products();
-    hopper::start_product(sums, a, hopper::BoxFactor<kInnerDown>(b), add);
+#pragma unroll
+    for (int box = 0; box < D / hopper::kBox; ++box) of_box(box);
     hopper::commit_products();
   }
 };
@@ -128,11 +141,12 @@ struct WarpgroupProducts {
 /// Calls `launch.template operator()<Products>()` with the fastest that serve.
 template <class Launch>
 void for_products(const CudaContext& context, int head_dim, Launch launch) {
-  if (context.hopper() && head_dim == WarpgroupProducts::kDim) {
-    launch.template operator()<WarpgroupProducts>();
-  } else {
-    for_head_dim(head_dim, [&]<int D> { launch.template operator()<WarpProducts<D>>(); });
-  }
+  for_head_dim<Attention::kWidestHead>(head_dim, [&]<int D> {
+    if constexpr (D == 64 || D == 128) {
+      if (context.hopper()) return launch.template operator()<WarpgroupProducts<D>>();
+    }
+    launch.template operator()<WarpProducts<D>>();
+  });
 }
 
 /// A block of one head of one sequence, in a matrix.
@@ -151,18 +165,28 @@ struct BlockIn {
   int rows;  ///< that the sequence has from here on
 };
 
+/// The widest heads leave room for one stage only, and the blocks to hold pass through it on their way to registers.
 template <int D>
 struct Shared {
+  static constexpr int kStages = D > 128 ? 1 : 2;
+
   struct Stage {
     Block<D> first, second;
-  } stages[2];
-  Block<D> held[2];
+  };
+
+  __device__ Stage& stage(int visit) { return reinterpret_cast<Stage*>(blocks)[visit % kStages]; }
+  __device__ Block<D>& held(int which) { return blocks[4 * (kStages - 1) + which]; }
+  /// Free before the first visit and after the last.
+  __device__ Block<D>& spare() { return blocks[2]; }
+
+  Block<D> blocks[3 * kStages];
   alignas(16) float log_sums[2][kBlock], row_dots[2][kBlock];
 };
 
-/// Waits for the first copies, among them the blocks to hold.
-template <class Products>
-__device__ void await_held() {
+/// Waits for the blocks to hold. `fetch(visit)` starts the copies of a visit.
+template <class Products, class Fetch>
+__device__ void await_held(Fetch fetch) {
+  if constexpr (Shared<Products::kDim>::kStages > 1) fetch(0);
   commit_copies();
   await_copies<0>();
   Products::publish();
@@ -182,9 +206,9 @@ struct Pieces {
     for (int i = 0; i < kCount; ++i) at[i] = load_packed_if(row(i) < from.rows, from.piece(row(i), column()));
   }
 
-  /// Of `tiles` times `factor`. Takes the place of the first held block, so the whole block must call it.
+  /// Of `tiles` times `factor`. Passes through the spare block, so all threads must call it.
   __device__ Pieces(const Sums (&tiles)[D / kTile], const Sums& factor) {
-    Block<D>& spare = shared_memory<Shared<D>>().held[0];
+    Block<D>& spare = shared_memory<Shared<D>>().spare();
     __syncthreads();
 #pragma unroll
     for (int j = 0; j < D / kTile; ++j) store_tile(spare.tile(warp_index(), j), pack(tiles[j] * factor));
@@ -203,15 +227,21 @@ struct Pieces {
   Packed8 at[kCount];
 };
 
-/// Waits for the copies of visit number `visit`, and starts those of the next with `fetch(its number)`.
+/// Waits for the copies of visit number `visit`, and starts those of the next if there is room.
 template <class Products, class Fetch>
 __device__ auto& take_stage(int visit, int visits, Fetch fetch) {
+  constexpr bool kAhead = Shared<Products::kDim>::kStages > 1;
+  if constexpr (!kAhead) {
+    __syncthreads();
+    fetch(visit);
+    commit_copies();
+  }
   await_copies<0>();
   Products::publish();
   __syncthreads();
-  if (visit + 1 < visits) fetch(visit + 1);
+  if (kAhead && visit + 1 < visits) fetch(visit + 1);
   commit_copies();
-  return shared_memory<Shared<Products::kDim>>().stages[visit % 2];
+  return shared_memory<Shared<Products::kDim>>().stage(visit);
 }
 
 /// For a kernel that holds a block of queries: blockIdx.x counts the heads of all sequences, and blockIdx.y the blocks,
@@ -228,7 +258,7 @@ struct Queries {
 
   /// Starts to copy block `seen` of the keys (`first`) and values (`second`).
   __device__ void operator()(int seen) const {
-    auto& stage = shared_memory<Shared<D>>().stages[seen % 2];
+    auto& stage = shared_memory<Shared<D>>().stage(seen);
     BlockIn<D>(v, v.rotated, sequence, key_head, seen).copy(stage.first);
     BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, seen).copy(stage.second);
   }
@@ -284,8 +314,8 @@ class Rotation {
   }
 
   /// Of RMSNorm(x) * gain.
-  [[nodiscard]] __device__ Floats8 normalized(const Floats8& x, const Floats8& gain) const {
-    return (*this)(x * inverse_rms(sum_lanes<D / 8>(dot(x, x)), D) * gain);
+  [[nodiscard]] __device__ Floats8 normalized(const Floats8& x, const Floats8& gain, int channels) const {
+    return (*this)(x * inverse_rms(sum_lanes<D / 8>(dot(x, x)), channels) * gain);
   }
 
  private:

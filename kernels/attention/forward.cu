@@ -23,7 +23,7 @@ __global__ void attention_rotate(Views v) {
 #pragma unroll
   for (int i = 0; i < kRotateHeads; ++i) {
     const Floats8 gain = load((first + i < v.shape.heads ? v.q_gain : v.k_gain)[0] + column);
-    const Floats8 turned = rotate.normalized(unpack(heads[i]), gain);
+    const Floats8 turned = rotate.normalized(unpack(heads[i]), gain, v.shape.channels());
     if (inside(first + i)) store(v.rotated[token] + (first + i) * D + column, turned);
   }
 }
@@ -33,10 +33,9 @@ __device__ void attend(const Views& v) {
   auto& shared = shared_memory<Shared<D>>();
   const Queries<D> queries(v);
   await_inputs(/*start_next=*/false);
-  queries.in(v.rotated).copy(shared.held[0]);
-  queries(0);
-  await_held<Products>();
-  const typename Products::Held q(shared.held[0]);
+  queries.in(v.rotated).copy(shared.held(0));
+  await_held<Products>(queries);
+  const typename Products::Held q(shared.held(0));
 
   Sums out[D / kTile] = {};
   Floats<2> odds_so_far{};
@@ -54,7 +53,7 @@ __device__ void attend(const Views& v) {
       for (int i = 0; i < 8; ++i) new_top[i / 2 % 2] = fmaxf(new_top[i / 2 % 2], tile[i]);
     }
     new_top = generate<2>([&](int r) { return max_lanes<4>(new_top[r]); });
-    const Floats<2> shrink = power_of_two((top - new_top) * score_scale<D>());
+    const Floats<2> shrink = power_of_two((top - new_top) * v.scale);
     top = new_top;
     odds_so_far *= shrink;
 #pragma unroll
@@ -62,7 +61,7 @@ __device__ void attend(const Views& v) {
     Tile odds[kBlockTiles];
 #pragma unroll
     for (int n = 0; n < kBlockTiles; ++n) {
-      const Sums exact = power_of_two(scores[n] * score_scale<D>() - by_row(top * score_scale<D>()));
+      const Sums exact = power_of_two(scores[n] * v.scale - by_row(top * v.scale));
 #pragma unroll
       for (int i = 0; i < 8; ++i) odds_so_far[i / 2 % 2] += exact[i];
       odds[n] = pack(exact);
@@ -73,11 +72,11 @@ __device__ void attend(const Views& v) {
   const Floats<2> total = SumLanes<4>{}(odds_so_far);
   Pieces<D>(out, by_row(reciprocal(total))).write(queries.in(v.out));
   write_by_row(queries.row_values(v.log_sums),
-               generate<2>([&](int r) { return top[r] * score_scale<D>() + __log2f(total[r]); }));
+               generate<2>([&](int r) { return top[r] * v.scale + __log2f(total[r]); }));
 }
 
 template <class Products>
-__global__ void __launch_bounds__(kThreads, Products::kDim == 128 ? 2 : 4)
+__global__ void __launch_bounds__(kThreads, Products::kDim >= 128 ? 2 : 4)
     attention_forward(const __grid_constant__ Views v) {
   if constexpr (Products::kCompiled) attend<Products>(v);
 }

@@ -53,23 +53,39 @@ inline float softmax(float* x, int n) {
   return top + std::log(sum);
 }
 
-inline float inverse_rms(const float* x, int n) {
-  return 1 / std::sqrt(dot(x, x, n) / static_cast<float>(n) + kNormEpsilon);
+/// Here and below, `padding` of the n values are zeros that do not count.
+inline float inverse_rms(const float* x, int n, int padding = 0) {
+  return 1 / std::sqrt(dot(x, x, n) / static_cast<float>(n - padding) + kNormEpsilon);
 }
 
-inline void rms_norm(const float* x, const float* gain, float* y, int n) {
-  const float r = inverse_rms(x, n);
+inline void rms_norm(const float* x, const float* gain, float* y, int n, int padding = 0) {
+  const float r = inverse_rms(x, n, padding);
   for (int i = 0; i < n; ++i) y[i] = x[i] * r * gain[i];
 }
 
 /// Turns `gradient` from that of rms_norm's output into that of its input, and adds to `d_gain`.
-inline void rms_norm_backward(const float* x, const float* gain, float* gradient, float* d_gain, int n) {
-  const float r = inverse_rms(x, n);
+inline void rms_norm_backward(const float* x, const float* gain, float* gradient, float* d_gain, int n,
+                              int padding = 0) {
+  const float r = inverse_rms(x, n, padding);
   for (int i = 0; i < n; ++i) {
     d_gain[i] += gradient[i] * x[i] * r;
     gradient[i] *= gain[i] * r;
   }
-  add_scaled(gradient, -dot(gradient, x, n) * r * r / static_cast<float>(n), x, n);
+  add_scaled(gradient, -dot(gradient, x, n) * r * r / static_cast<float>(n - padding), x, n);
+}
+
+/// out = weight * silu(gate) * up, where `both` is n gates and then n ups.
+inline void swiglu(const float* both, float weight, float* out, int n) {
+  for (int i = 0; i < n; ++i) out[i] = silu(both[i]) * both[n + i] * weight;
+}
+
+/// Replaces `both` by its gradient.
+inline void swiglu_backward(float* both, float weight, const float* d_out, int n) {
+  for (int i = 0; i < n; ++i) {
+    const float gate = both[i];
+    both[i] = weight * d_out[i] * both[n + i] * silu_slope(gate);
+    both[n + i] = weight * d_out[i] * silu(gate);
+  }
 }
 
 /// Rotates the halves of a head against each other; `direction` -1 undoes it.

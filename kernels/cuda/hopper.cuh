@@ -47,6 +47,11 @@ class Barrier {
 
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
 
+  /// Arrives once this thread's copies (see async_copy.cuh) have landed.
+  __device__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
   /// Arrives at this barrier's counterpart in block `rank` of the cluster.
   __device__ void arrive_at(int rank) {
     asm volatile(
@@ -105,9 +110,9 @@ struct Pipeline {
   };
 
   /// By the whole block, before a barrier.
-  __device__ void init(int releases_per_stage) {
+  __device__ void init(int releases_per_stage, int loaders = 1) {
     if (threadIdx.x >= kStages) return;
-    full_[threadIdx.x].init(1);
+    full_[threadIdx.x].init(loaders);
     empty_[threadIdx.x].init(releases_per_stage);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }

@@ -58,12 +58,11 @@ void launch_kernel(CudaContext& context, void (*kernel)(Parameters...), Grid gri
 }
 
 /// Calls `launch.template operator()<head_dim>()`.
-template <class Launch>
+template <int kWidest = 128, class Launch>
 void for_head_dim(int head_dim, Launch launch) {
-  require(head_dim == 32 || head_dim == 64 || head_dim == 128, "head_dim is 32, 64 or 128");
-  if (head_dim == 32) launch.template operator()<32>();
-  if (head_dim == 64) launch.template operator()<64>();
-  if (head_dim == 128) launch.template operator()<128>();
+  if (head_dim == kWidest) return launch.template operator()<kWidest>();
+  require(kWidest > 32, "a head is stored in a power of two of channels, from 32 on");
+  if constexpr (kWidest > 32) for_head_dim<kWidest / 2>(head_dim, launch);
 }
 
 }  // namespace rondo

@@ -52,7 +52,7 @@ struct alignas(16) StoredTile {
 
 enum class Banks : std::uint8_t {
   padded,    ///< 16 bytes after each row move the next to other banks; the cheaper to address
-  swizzled,  ///< each row's pieces are permuted, as Hopper's copy engine and wgmma do at 64 columns
+  swizzled,  ///< in panels of 64 columns, each row's pieces permuted, as Hopper's copy engine and wgmma have them
 };
 
 /// A matrix in shared memory, in pieces of eight columns, such that a piece from each of eight rows is one access.
@@ -63,15 +63,17 @@ class alignas(16) SharedRows {
   static constexpr int kCols = kWidth;
 
   __device__ Bf16* piece(int row, int col) {
-    if constexpr (kBanks == Banks::padded) return &values_[row][col];
-    const unsigned line = row;
-    return &values_[row][col ^ (kCols >= 64 ? line % 8 : line / 2 % 4) * 8];
+    if constexpr (kBanks == Banks::padded) return &values_[0][row][col];
+    const unsigned line = row, column = col;
+    return &values_[column / kPanel][row][column % kPanel ^ (kCols >= 64 ? line % 8 : line / 2 % 4) * 8];
   }
   __device__ TileIn<SharedRows> tile(int down, int across) { return {*this, down * kTile, across * kTile}; }
   __device__ TileIn<SharedRows> tile(int across) { return tile(0, across); }
 
  private:
-  Bf16 values_[kRows][kCols + (kBanks == Banks::padded ? 8 : 0)];
+  static constexpr int kPanel = kBanks == Banks::swizzled && kCols > 64 ? 64 : kCols;
+
+  Bf16 values_[kCols / kPanel][kRows][kPanel + (kBanks == Banks::padded ? 8 : 0)];
 };
 
 /// The word of `place` that holds this lane's pair j.

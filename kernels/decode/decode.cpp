@@ -84,7 +84,7 @@ void AttentionStep::run() const {
     const int now = View<const int>(position)[0][row];
     const float* in = cpu::In(qkv)[row];
     const auto prepare = [&](int head, const Tensor& gain, float* to) {
-      cpu::rms_norm(in + head * dim, cpu::In(gain)[0], to, dim);
+      cpu::rms_norm(in + head * dim, cpu::In(gain)[0], to, dim, shape.padding);
       cpu::rotate(to, cpu::In(rope)[now], dim, 1);
     };
     float* newest = kept[row * shape.seq_len + now];
@@ -94,7 +94,8 @@ void AttentionStep::run() const {
       Vector q(dim), p(now + 1);
       prepare(head, q_gain, q.data());
       const auto key = [&](int t) { return kept[row * shape.seq_len + t] + head / (shape.heads / kv_heads) * dim; };
-      for (int t = 0; t <= now; ++t) p[t] = cpu::dot(q.data(), key(t), dim) / std::sqrt(static_cast<float>(dim));
+      for (int t = 0; t <= now; ++t)
+        p[t] = cpu::dot(q.data(), key(t), dim) / std::sqrt(static_cast<float>(shape.channels()));
       cpu::softmax(p.data(), now + 1);
       for (int t = 0; t <= now; ++t) cpu::add_scaled(result[row] + head * dim, p[t], key(t) + kv_heads * dim, dim);
     }
@@ -103,17 +104,14 @@ void AttentionStep::run() const {
 
 void Sample::run() const {
   for (int row = 0; row < logits.rows; ++row) {
-    const float* z = cpu::In(logits)[row];
     int& now = View<int>(position)[0][row];
-    const float top = *std::max_element(z, z + kBytes);
-    Vector odds(kBytes), draws(kBytes);
-    for (int byte = 0; byte < kBytes; ++byte) odds[byte] = odds_of(z[byte], top, sampling);
-    for (int byte = 0; byte < kBytes; ++byte) {
-      const bool allowed = unrestricted(sampling) || Standing(z, odds.data(), byte).allowed(sampling);
-      draws[byte] = allowed ? perturbed(z[byte], sampling, row, now, byte) : -INFINITY;
-    }
+    const int drawn = draw(sampling, cpu::In(logits)[row], row, now, [&](auto term, auto join) {
+      auto all = term(0);
+      for (int id = 1; id < sampling.choices; ++id) all = join(all, term(id));
+      return all;
+    });
     const int next = View<const int>(given)[0][row];
-    View<int>(tokens).data[row] = next >= 0 ? next : static_cast<int>(std::ranges::max_element(draws) - draws.begin());
+    View<int>(tokens).data[row] = next >= 0 ? next : drawn;
     cpu::Out(picked).data[row] = static_cast<float>(View<int>(tokens).data[row]);
     ++now;
   }

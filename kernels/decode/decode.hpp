@@ -52,19 +52,18 @@ struct AttentionStep {
 };
 
 struct Sampling {
-  float temperature = 1;  ///< 0 takes the likeliest byte
-  int top_k = 256;
+  float temperature = 1;  ///< 0 takes the likeliest token
+  int top_k = 1 << 30;
   float top_p = 1;
   std::uint64_t seed = 0;
+  int choices = 256;  ///< ids from this one on are never picked
 };
 
-/// Picks each row's next byte, and moves on to the next position.
+/// Picks each row's next token, and moves on to the next position.
 struct Sample {
-  static constexpr int kBytes = 256;  ///< ids past these are never picked
-
   Sampling sampling;
   Tensor logits;    ///< float32
-  Tensor given;     ///< int32: the next byte where a prompt has one, and else -1
+  Tensor given;     ///< int32: the next token where a prompt has one, and else -1
   Tensor position;  ///< int32, one per row
   Tensor tokens;    ///< int32
   Tensor picked;    ///< the same as float32, to be sent

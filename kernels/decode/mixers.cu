@@ -71,7 +71,8 @@ __global__ void __launch_bounds__(kThreads) kda_step(kda::InputViews<const Bf16>
 }
 
 struct AttentionViews {
-  int capacity, kv_heads;
+  int capacity, kv_heads, channels;
+  float scale;
   View<const Bf16> qkv;
   View<const float> q_gain, k_gain, rope;
   View<const int> position;
@@ -94,8 +95,8 @@ __global__ void __launch_bounds__(kThreads) attention_step(AttentionViews v) {
   const auto head = [&](int index) { return load_packed(v.qkv[row] + index * D + column); };
   const Packed8 raw_q = head(blockIdx.x), raw_k = head(heads + key_head), value = head(heads + v.kv_heads + key_head);
   const attention::Rotation<D> rotate(v.rope[now], column, 1);
-  const Floats8 q = rotate.normalized(unpack(raw_q), load(v.q_gain[0] + column)) * attention::score_scale<D>();
-  const Packed8 key = pack(rotate.normalized(unpack(raw_k), load(v.k_gain[0] + column)));
+  const Floats8 q = rotate.normalized(unpack(raw_q), load(v.q_gain[0] + column), v.channels) * v.scale;
+  const Packed8 key = pack(rotate.normalized(unpack(raw_k), load(v.k_gain[0] + column), v.channels));
   const auto cached = [&](int t, int part) {
     return v.cache[row * v.capacity + t] + (part * v.kv_heads + key_head) * D + column;
   };
@@ -154,9 +155,10 @@ void KdaStep::launch(CudaContext& context) const {
 }
 
 void AttentionStep::launch(CudaContext& context) const {
-  for_head_dim(shape.head_dim, [&]<int D> {
+  for_head_dim<Attention::kWidestHead>(shape.head_dim, [&]<int D> {
     launch_kernel(context, attention_step<D>, {{shape.heads, shape.batch}, kThreads},
-                  {shape.seq_len, kv_heads, qkv, q_gain, k_gain, rope, position, cache, out});
+                  {shape.seq_len, kv_heads, shape.channels(), attention::score_scale(shape), qkv, q_gain, k_gain, rope,
+                   position, cache, out});
   });
 }
 

@@ -6,32 +6,37 @@
 namespace rondo::ops {
 namespace {
 
-/// A block per row, and a thread per byte.
-__global__ void sample(Sampling sampling, View<const float> logits, View<const int> given, View<int> position,
-                       View<int> tokens, View<float> picked) {
-  using Draw = cub::KeyValuePair<int, float>;
-  using Reduce = cub::BlockReduce<Draw, Sample::kBytes>;
-  __shared__ Reduce::TempStorage storage;
-  __shared__ float z[Sample::kBytes], odds[Sample::kBytes];
+/// Over the choices, of which there are at least as many as threads. All threads get the result.
+template <int kThreads>
+struct ReduceChoices {
+  template <class Term, class Join>
+  __device__ auto operator()(Term term, Join join) const {
+    using Value = decltype(term(0));
+    using Reduce = cub::BlockReduce<Value, kThreads>;
+    __shared__ typename Reduce::TempStorage storage;
+    __shared__ Value all;
+    Value own = term(threadIdx.x);
+    for (int id = threadIdx.x + kThreads; id < choices; id += kThreads) own = join(own, term(id));
+    own = Reduce(storage).Reduce(own, join);
+    if (threadIdx.x == 0) all = own;
+    __syncthreads();
+    return all;
+  }
+
+  int choices;
+};
+
+/// A block per row.
+template <int kThreads>
+__global__ void __launch_bounds__(kThreads) sample(Sampling sampling, View<const float> logits, View<const int> given,
+                                                   View<int> position, View<int> tokens, View<float> picked) {
   const int row = blockIdx.x;
-  const int byte = threadIdx.x;
   await_inputs();
   const int now = position[0][row];
   const int next = given[0][row];
-  z[byte] = logits[row][byte];
-  bool allowed = true;
-  if (!unrestricted(sampling)) {
-    __syncthreads();
-    float top = z[0];
-    for (const float other : z) top = fmaxf(top, other);
-    odds[byte] = odds_of(z[byte], top, sampling);
-    __syncthreads();
-    allowed = Standing(z, odds, byte).allowed(sampling);
-  }
-  const Draw best = Reduce(storage).Reduce(
-      Draw(byte, allowed ? perturbed(z[byte], sampling, row, now, byte) : -INFINITY), cub::ArgMax{});
-  if (byte != 0) return;
-  tokens[0][row] = next >= 0 ? next : best.key;
+  const int drawn = draw(sampling, logits[row], row, now, ReduceChoices<kThreads>{sampling.choices});
+  if (threadIdx.x != 0) return;
+  tokens[0][row] = next >= 0 ? next : drawn;
   picked[0][row] = static_cast<float>(tokens[0][row]);
   position[0][row] = now + 1;
 }
@@ -39,7 +44,9 @@ __global__ void sample(Sampling sampling, View<const float> logits, View<const i
 }  // namespace
 
 void Sample::launch(CudaContext& context) const {
-  launch_kernel(context, sample, {logits.rows, kBytes}, sampling, logits, given, position, tokens, picked);
+  const bool many = sampling.choices >= 1024;
+  launch_kernel(context, many ? sample<1024> : sample<256>, {logits.rows, many ? 1024 : 256}, sampling, logits, given,
+                position, tokens, picked);
 }
 
 }  // namespace rondo::ops

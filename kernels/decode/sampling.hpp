@@ -6,39 +6,53 @@
 
 namespace rondo::ops {
 
-/// Where a byte stands among those in order of likelihood.
-struct Standing {
-  RONDO_HOST_DEVICE Standing(const float* logits, const float* odds, int byte) {
-    for (int other = 0; other < Sample::kBytes; ++other) {
-      const bool before = logits[other] > logits[byte] || (logits[other] == logits[byte] && other < byte);
-      rank += before ? 1 : 0;
-      odds_before += before ? odds[other] : 0;
-      all_odds += odds[other];
-    }
-  }
+/// A token with a value. Of two, the greater value comes first, and then the lower id.
+struct Ranked {
+  float value;
+  int id;
 
-  [[nodiscard]] RONDO_HOST_DEVICE bool allowed(const Sampling& s) const {
-    return rank == 0 || (s.temperature > 0 && rank < s.top_k && (s.top_p >= 1 || odds_before < s.top_p * all_odds));
+  [[nodiscard]] RONDO_HOST_DEVICE bool before(const Ranked& other) const {
+    return value > other.value || (value == other.value && id < other.id);
   }
-
-  int rank = 0;
-  float odds_before = 0;
-  float all_odds = 0;
 };
 
-RONDO_HOST_DEVICE inline float odds_of(float logit, float top, const Sampling& s) {
-  return s.temperature > 0 ? expf((logit - top) / s.temperature) : 1;
-}
+/// Where a token stands among those in order of likelihood.
+struct Standing {
+  int rank;
+  float odds_before, all_odds;
+};
 
-/// The allowed byte with the largest of these is a draw from the allowed ones (the Gumbel trick).
-RONDO_HOST_DEVICE inline float perturbed(float logit, const Sampling& s, int row, int position, int byte) {
-  const std::uint64_t bits = Random(s.seed).split(row).split(position).bits(byte);
-  return logit - s.temperature * logf(-logf((static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F));
-}
-
-/// Whether every byte is allowed, so that none needs a Standing.
-RONDO_HOST_DEVICE inline bool unrestricted(const Sampling& s) {
-  return s.temperature == 0 || (s.top_k >= Sample::kBytes && s.top_p >= 1);
+/// The token whose logit plus Gumbel noise is greatest is a draw from them all. If top-k or top-p rules it out, they
+/// rule out all less likely ones too, and the draw is repeated among the rest: a few times, however many there are.
+///
+/// `reduce(term, join)` joins `term(id)` over all choices.
+template <class Reduce>
+RONDO_HOST_DEVICE int draw(const Sampling& s, const float* logits, int row, int position, Reduce reduce) {
+  const Random random = Random(s.seed).split(row).split(position);
+  const auto likelihood = [&](int id) { return Ranked{logits[id], id}; };
+  const auto first = [](const Ranked& a, const Ranked& b) { return b.before(a) ? b : a; };
+  const bool restricted = s.temperature > 0 && (s.top_k < s.choices || s.top_p < 1);
+  const float top = restricted ? reduce(likelihood, first).value : 0;
+  for (Ranked ruled_out{-INFINITY, s.choices};;) {
+    const auto perturbed = [&](int id) {
+      const float noise = -logf(-logf((static_cast<float>(random.bits(id) >> 41) + 0.5F) * 0x1p-23F));
+      return Ranked{likelihood(id).before(ruled_out) ? logits[id] + s.temperature * noise : -INFINITY, id};
+    };
+    const Ranked drawn = likelihood(reduce(perturbed, first).id);
+    if (!restricted || !drawn.before(ruled_out)) return drawn.id;  // only logits that are not finite leave nothing
+    const Standing standing = reduce(
+        [&](int id) {
+          const float odds = expf((logits[id] - top) / s.temperature);
+          return likelihood(id).before(drawn) ? Standing{1, odds, odds} : Standing{0, 0, odds};
+        },
+        [](const Standing& a, const Standing& b) {
+          return Standing{a.rank + b.rank, a.odds_before + b.odds_before, a.all_odds + b.all_odds};
+        });
+    if (standing.rank == 0 ||
+        (standing.rank < s.top_k && (s.top_p >= 1 || standing.odds_before < s.top_p * standing.all_odds)))
+      return drawn.id;
+    ruled_out = drawn;
+  }
 }
 
 }  // namespace rondo::ops

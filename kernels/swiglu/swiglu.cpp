@@ -14,9 +14,7 @@ void Swiglu::run() const {
   const cpu::In in = hidden;
   const cpu::Out result = out;
 #pragma omp parallel for
-  for (int row = 0; row < result.rows; ++row) {
-    for (int i = 0; i < result.cols; ++i) result[row][i] = cpu::silu(in[row][i]) * in[row][result.cols + i];
-  }
+  for (int row = 0; row < result.rows; ++row) cpu::swiglu(in[row], 1, result[row], result.cols);
 }
 
 Footprint SwigluBackward::footprint() const {
@@ -30,14 +28,7 @@ void SwigluBackward::run() const {
   cpu::multiply(cpu::In(dy), cpu::In(weight), d_out);
   const cpu::Out both = hidden;
 #pragma omp parallel for
-  for (int row = 0; row < both.rows; ++row) {
-    for (int i = 0; i < width; ++i) {
-      const float gate = both[row][i];
-      const float up = both[row][width + i];
-      both[row][i] = d_out[row][i] * up * cpu::silu_slope(gate);
-      both[row][width + i] = d_out[row][i] * cpu::silu(gate);
-    }
-  }
+  for (int row = 0; row < both.rows; ++row) cpu::swiglu_backward(both[row], 1, d_out[row], width);
 }
 
 }  // namespace rondo::ops

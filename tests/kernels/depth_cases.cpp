@@ -93,16 +93,18 @@ OpCase project(int rows, int in, int out) {
 
 OpCase mixer_steps(int dim) {
   return {fmt::format("mixer_steps_{}", dim), {}, [=](Rig& r) {
-            const HeadShape s{3, 700, 4, dim};
-            r.program.add("kda",
-                          ops::KdaStep{s,
-                                       {activation(r, "qkv", 3, 3 * s.width()), activation(r, "decay", 3, s.width()),
-                                        activation(r, "gate", 3, s.width()), activation(r, "beta", 3, 4)},
-                                       {floats(r, "conv", 3 * s.width(), 4), floats(r, "bias", 1, s.width()),
-                                        floats(r, "norm", 1, dim)},
-                                       checked(r, floats(r, "history", 3, 9 * s.width())),
-                                       checked(r, floats(r, "state", 12, dim * dim)),
-                                       checked(r, r.program.activation("recalled", 3, s.width()))});
+            HeadShape s{3, 700, 4, dim};
+            if (dim <= 128)
+              r.program.add("kda",
+                            ops::KdaStep{s,
+                                         {activation(r, "qkv", 3, 3 * s.width()), activation(r, "decay", 3, s.width()),
+                                          activation(r, "gate", 3, s.width()), activation(r, "beta", 3, 4)},
+                                         {floats(r, "conv", 3 * s.width(), 4), floats(r, "bias", 1, s.width()),
+                                          floats(r, "norm", 1, dim)},
+                                         checked(r, floats(r, "history", 3, 9 * s.width())),
+                                         checked(r, floats(r, "state", 12, dim * dim)),
+                                         checked(r, r.program.activation("recalled", 3, s.width()))});
+            s.padding = dim / 4;
             const Tensor position =
                 r.given("position", DType::i32, 1, 3, [](Index i, float) { return std::array{0.0F, 5.0F, 699.0F}[i]; });
             r.program.add("attention",
@@ -117,7 +119,7 @@ OpCase sample(const char* name, ops::Sampling sampling) {
   return {fmt::format("sample_{}", name),
           {},
           [=](Rig& r) {
-            r.program.add("sample", ops::Sample{sampling, floats(r, "logits", 50, 259, normal(2)),
+            r.program.add("sample", ops::Sample{sampling, floats(r, "logits", 50, sampling.choices + 3, normal(2)),
                                                 r.given("given", DType::i32, 1, 50, counting(5, -4)),
                                                 checked(r, r.given("position", DType::i32, 1, 50, counting(99))),
                                                 checked(r, make_tensor("tokens", DType::i32, 1, 50)),
@@ -141,9 +143,11 @@ std::vector<OpCase> depth_cases() {
           mixer_steps(32),
           mixer_steps(64),
           mixer_steps(128),
+          mixer_steps(256),
           sample("greedy", {.temperature = 0}),
           sample("free", {.seed = 3}),
-          sample("narrowed", {0.7F, 20, 0.8F, 4})};
+          sample("narrowed", {0.7F, 20, 0.8F, 4}),
+          sample("tokens", {1.5F, 40, 0.9F, 5, 5003})};
 }
 
 }  // namespace rondo::test

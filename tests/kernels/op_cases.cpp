@@ -105,7 +105,7 @@ OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts, const s
                       pulls.empty() ? "" : "_pulls"),
           {vector("gain", width, normal(1, 2)), matrix("head", vocab, width)},
           [=](Rig& r) {
-            layers::Objective objective{
+            layers::Scoring objective{
                 .readouts = readouts, .logits = make_tensor("logits", DType::f32, tokens, vocab), .pulls = pulls};
             objective.targets = r.given("targets", DType::i32, 1, tokens, [=](Index i, float draw) {
               return i % 7 == 0 ? static_cast<float>(vocab - 1) : ids(-1, vocab)(i, draw);
@@ -147,6 +147,12 @@ OpCase newton_schulz(int side, int steps) {
           const std::string name = fmt::format("{}x{}", rows, cols);
           const float unit_norm = 0.99F / std::sqrt(static_cast<float>(rows * cols));
           matrices.push_back({r.given(name, DType::f16, rows, cols, normal(unit_norm)), 2});
+          r.result(name, matrices.back().matrix);
+        }
+        for (const auto& [rows, cols] : {std::pair{24, 40}, {40, 24}}) {
+          const int count = side == 40 ? 65 : 3;
+          const std::string name = fmt::format("a stack of {}x{}", rows, cols);
+          matrices.push_back({r.given(name, DType::f16, count * rows, cols, normal(0.03F)), 2, count});
           r.result(name, matrices.back().matrix);
         }
         orthogonalize(r.program, r.constants, matrices, steps);
@@ -262,6 +268,8 @@ std::vector<OpCase> training_cases() {
       attention({2, 128, 2, 128}, 1),
       attention({3, 203, 4, 32}, 4),
       attention({1, 1000, 4, 64}, 1),
+      attention({1, 333, 4, 128, 42}, 2),
+      attention({2, 150, 2, 256, 24}, 1),
       readout(1, 8, 256, {1, 2}),
       readout(77, 136, 259, {4, 4}),
       readout(500, 512, 256, {3, 2}),
@@ -286,6 +294,7 @@ const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     auto all = training_cases();
     std::ranges::move(depth_cases(), std::back_inserter(all));
+    std::ranges::move(moe_cases(), std::back_inserter(all));
     return all;
   }();
   return cases;

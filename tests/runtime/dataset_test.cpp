@@ -20,18 +20,18 @@ Corpus zeros(Index bytes) { return Corpus(std::vector<std::byte>(bytes)); }
 TEST(Corpus, IsItsFilesByteForByte) {
   const Scratch scratch;
   const std::string first = "\xEF\xBB\xBFone\r\n", second = "\0\xFF\xFE two"s;
-  const Corpus corpus(std::array{scratch.write("a", first), scratch.write("b", second)});
+  const Corpus corpus(std::array{scratch.write("a", first), scratch.write("b", second)}, Settings());
   EXPECT_EQ(text_of(corpus), first + second);
   std::array<int, 3> end{};
   corpus.read(corpus.size() - 1, end);
   EXPECT_THAT(end, ElementsAre('o', -1, -1));
-  EXPECT_EQ(corpus.digest(), Corpus(std::array{scratch.write("whole", first + second)}).digest());
-  EXPECT_NE(corpus.digest(), Corpus(std::array{scratch.write("swapped", second + first)}).digest());
+  EXPECT_EQ(corpus.digest(), Corpus(std::array{scratch.write("whole", first + second)}, Settings()).digest());
+  EXPECT_NE(corpus.digest(), Corpus(std::array{scratch.write("swapped", second + first)}, Settings()).digest());
 }
 
 TEST(Corpus, RefusesWhatIsNotPlainData) {
   const Scratch scratch;
-  const auto opening = [](const std::string& file) { return [=] { Corpus(std::array{file}); }; };
+  const auto opening = [](const std::string& file) { return [=] { Corpus(std::array{file}, Settings()); }; };
   EXPECT_THAT(opening(scratch / "absent"), Refuses("absent", "No such file"));
   EXPECT_THAT(opening(scratch.write("blank", "")), Refuses("blank is empty"));
   EXPECT_THAT(opening(scratch / "."), Refuses("folder"));

@@ -65,7 +65,7 @@ TEST(Settings, TomlKeepsEveryValueExactly) {
     const Settings s = with({{"lr", std::exp(-20.0 * std::abs(random.normal(0)))},
                              {"seed", random.below(1, Index{1} << 52)},
                              {"data", name}});
-    EXPECT_EQ(with(read_toml(scratch.write("a.toml", to_toml(s)))).to_json(), s.to_json());
+    EXPECT_EQ(with(read_toml(scratch.write("a.toml", to_toml_file(s.to_json())))).to_json(), s.to_json());
   }
 }
 

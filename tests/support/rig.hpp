@@ -42,7 +42,7 @@ class Rig {
   Constants constants;
   Parameters parameters;
   Pass pass;
-  bool stops_gradients = false;  ///< on purpose, so that only the twin can check them, and not finite differences
+  bool stops_gradients = false;  ///< on purpose, or is not smooth, so that finite differences cannot check them
 
   // For the tests.
 
@@ -72,5 +72,6 @@ class Rig {
 const std::vector<OpCase>& op_cases();
 /// Those among them that measure depth or decode.
 std::vector<OpCase> depth_cases();
+std::vector<OpCase> moe_cases();
 
 }  // namespace rondo::test

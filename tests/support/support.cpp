@@ -71,6 +71,12 @@ Json tiny_model() {
           {"batch", 2},       {"seq_len", 19}, {"depths", "all"}, {"eval_bytes", 200}};
 }
 
+Json tiny_moe() {
+  return {{"preset", "moe-base"}, {"layers", 4},   {"d_model", 40}, {"head_dim", 10},
+          {"attn_heads", 2},      {"kv_heads", 1}, {"experts", 5},  {"active_experts", 2},
+          {"d_expert", 13},       {"batch", 2},    {"seq_len", 19}, {"eval_bytes", 200}};
+}
+
 Engine::Fill random_rows(std::uint64_t seed) {
   return [random = Random(seed)](std::span<int> ids) {
     for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int>(random.below(i, 256));

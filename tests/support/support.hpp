@@ -43,6 +43,7 @@ std::string sample_text(std::size_t bytes, std::uint64_t seed = 0);
 
 /// Settings of a model that takes a step in milliseconds, with sizes that divide nothing.
 Json tiny_model();
+Json tiny_moe();
 
 /// A fill with seeded random bytes.
 Engine::Fill random_rows(std::uint64_t seed);
