@@ -92,7 +92,7 @@ std::vector<ParameterSpec> moe_parameters(const ModelConfig& c, bool muon) {
     }
   }
   if (c.arch == "latent-loop")
-    specs.push_back({"decoder_delta", {c.latent_group, d}, Role::other_matrix, constant_values(0)});
+    specs.push_back({"decoder_delta", {c.latent_group, d}, Role::decayed, constant_values(0)});
   if (c.latent_encoder == "conv")
     specs.push_back(
         {"encoder", {c.latent_group, d}, Role::undecayed, constant_values(1 / static_cast<float>(c.latent_group))});

@@ -11,7 +11,7 @@ namespace {
 
 /// Matrices are factors of products, and so are padded.
 int padded(const ParameterSpec& spec, int size) {
-  return spec.role >= Role::undecayed ? size : round_up(size, Tensor::kPadding);
+  return spec.role >= Role::decayed ? size : round_up(size, Tensor::kPadding);
 }
 
 }  // namespace

@@ -12,8 +12,10 @@ namespace rondo {
 enum class Role : std::uint8_t {
   hidden_matrix,  ///< Muon, if that is the optimizer; weight decay
   other_matrix,   ///< AdamW; weight decay
+  decayed,        ///< the same, but no factor of a product
   undecayed,      ///< AdamW
-  apart,          ///< AdamW, outside the clip: the rest of the model trains as it would without these
+
+  apart,  ///< AdamW, outside the clip: the rest of the model trains as it would without these
 };
 
 struct ParameterSpec {

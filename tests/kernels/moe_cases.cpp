@@ -67,7 +67,7 @@ OpCase routes(int tokens, int count, int active) {
 OpCase groups(ops::Grouping g, int width) {
   return {fmt::format("groups_{}x{}_of{}_shift{}x{}", g.batch, g.seq_len, g.size, g.shift, width),
           {{"encoder", {g.size, width}, Role::undecayed, normal()},
-           {"decoder", {g.size, width}, Role::other_matrix, normal()},
+           {"decoder", {g.size, width}, Role::decayed, normal()},
            {"scales", {2}, Role::undecayed, normal()}},
           [=](Rig& r) {
             const Tensor x = r.input("x", g.batch * g.seq_len, width);
