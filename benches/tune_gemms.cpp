@@ -1,5 +1,6 @@
-// Times cuBLASLt's suggestions for every product of the presets on this GPU, and prints lines for
-// kernels/gemm/tuned.inc where another beats the first. Lines of other GPUs and library versions can stay in that file.
+// Times cuBLASLt's suggestions for every product of the named presets, or else the usual ones, on this GPU, and prints
+// lines for kernels/gemm/tuned.inc where another beats the first. Lines of other GPUs and library versions can stay in
+// that file.
 #include <fmt/core.h>
 
 #include <iostream>
@@ -101,13 +102,13 @@ void tune(CudaContext& context, const ops::Gemm& gemm, const std::string& name) 
              best->us(), trials[0].us());
 }
 
-void run() {
+void run(const std::vector<std::string>& presets) {
   const Device device = choose_device("cuda");
   CudaContext context(device.index, false);
   std::set<std::string> seen;
-  for (const char* preset : {"nano", "small", "base"}) {
-    for (int depth = 1; depth <= 4; ++depth) {
-      const Stepped stepped(make_settings({Json{{"preset", preset}, {"depths", depth}}}), device);
+  for (const std::string& preset : presets) {
+    for (int depth = 1; depth <= (make_settings({Json{{"preset", preset}}}).model.looped() ? 4 : 1); ++depth) {
+      const Stepped stepped(make_settings({Json{{"preset", preset}, {"depths", depth}, {"accumulate", 1}}}), device);
       for (const Op& op : stepped.ops()) {
         for (const ops::Gemm& gemm : products_of(op)) {
           if (seen.insert(context.blas().key(gemm)).second) tune(context, gemm, fmt::format("{} {}", preset, op.name));
@@ -120,9 +121,11 @@ void run() {
 }  // namespace
 }  // namespace rondo
 
-int main() {
+int main(int argc, char** argv) {
   try {
-    rondo::run();
+    const std::vector<std::string> named(argv + 1, argv + argc);
+    rondo::run(named.empty() ? std::vector<std::string>{"nano", "small", "base", "moe-base", "moe-loop", "latent-loop"}
+                             : named);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -62,6 +62,7 @@ Normed rms_norm(Pass& pass, const std::string& name, const Tensor& x, const Para
   const Tensor shifted = shift != nullptr ? pass.program.activation(name + ".stream", x.rows, x.cols) : Tensor{};
   Normed result{shifted ? shifted : x, pass.program.activation(name, x.rows, x.cols)};
   pass.program.add(name, ops::RmsNorm{x, shifted ? shift->value : Tensor{}, gain.value, shifted, result.normalized});
+  if (!shifted) pass.offer_to_add_parts(result.normalized);
   pass.on_backward([=, &pass, shift = shifted ? *shift : Parameter{}] {
     const auto [dx, accumulate] = pass.contribute(x);
     const int partials = ops::norm_partials(x.rows);
@@ -73,7 +74,8 @@ Normed rms_norm(Pass& pass, const std::string& name, const Tensor& x, const Para
                                           .dx = dx,
                                           .accumulate = accumulate,
                                           .d_gain = pass.partials(gain, partials),
-                                          .d_shift = shifted ? pass.partials(shift, partials) : Tensor{}});
+                                          .d_shift = shifted ? pass.partials(shift, partials) : Tensor{},
+                                          .dy_parts = shifted ? ops::Parts{} : pass.take_parts(result.normalized)});
   });
   return result;
 }

@@ -47,7 +47,7 @@ void add_attention(std::vector<ParameterSpec>& specs, const ModelConfig& c, cons
 
 void add_experts(std::vector<ParameterSpec>& specs, const ModelConfig& c, const std::string& prefix, float out_scale,
                  bool muon) {
-  constexpr int kPadding = ops::ExpertSwiglu::kPadding;
+  constexpr int kPadding = ops::Experts::kPadding;
   const int d = c.d_model;
   const int stored = round_up(c.d_expert, muon ? ops::kFlatWidth / std::gcd(d, ops::kFlatWidth / kPadding) : kPadding);
   specs.insert(specs.end(), {matrix_spec(prefix + "router", {c.experts, d}, Role::other_matrix),

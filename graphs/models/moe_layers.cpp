@@ -46,34 +46,38 @@ Tensor experts(Pass& pass, const Tensor& x, const ExpertParameters& parameters, 
   const ops::Route route(make_padded("router", DType::f32, x.rows, router.value.rows), active);
   const ops::Routes& routes = route.routes;
   const int width = weight_out.value.cols;
-  const Tensor hidden = program.activation("experts_in", routes.slots(), 2 * width);
-  const Tensor gated = program.activation("experts_swiglu", routes.slots(), width);
-  const Tensor parts = program.activation("experts_out", routes.slots(), x.cols);
+  const ops::Experts forward{routes,
+                             x,
+                             weight_in.factor(),
+                             weight_out.factor(),
+                             program.activation("experts.hidden", routes.slots(), 2 * width),
+                             program.activation("experts.gated", routes.slots(), width),
+                             program.activation("experts.parts", routes.slots(), x.cols)};
   Tensor y = program.activation("combine", x.rows, x.cols);
   program.add("router", ops::Gemm{x, ops::transpose(router.factor()), route.logits});
   pass.use_matrix(router);
   program.add("route", route);
-  program.add("experts_in", ops::ExpertSwiglu{routes, x, weight_in.factor(), hidden, gated});
-  program.add("experts_out", ops::ExpertProduct{routes, gated, weight_out.factor(), true, parts});
-  program.add("combine", ops::Combine{routes.slot_of, parts, residual, y});
+  program.add("experts", forward);
+  program.add("combine", ops::Combine{{routes.slot_of, forward.parts}, residual, y});
   if (!pass.training()) return y;
 
   const Tensor pressure = loads.add(pass, route);
   pass.on_backward([=, &pass, &program] {
     const Tensor dy = pass.gradient(y);
     if (residual) pass.skip(residual, dy);
-    const Tensor d_log_weights =
-        make_tensor("d_log_weights", DType::f32, ops::ExpertSwigluBackward::parts(width), routes.slots());
+    const ops::ExpertsBackward backward{
+        forward, dy, make_tensor("d_log_weights", DType::f32, ops::ExpertsBackward::partials(width), routes.slots()),
+        program.activation("experts.d_parts", routes.slots(), x.cols)};
     const Tensor d_logits = program.activation("d_router", x.rows, routes.experts());
-    const Tensor d_parts = program.activation("d_experts_in", routes.slots(), x.cols);
-    program.add("experts_out.d_input",
-                ops::ExpertSwigluBackward{routes, dy, weight_out.factor(), gated, hidden, d_log_weights});
-    expert_gradient(pass, "experts_out", weight_out, {routes, dy, gated, false});
-    program.add("route.backward", ops::RouteBackward{route.logits, routes, d_log_weights, pressure, d_logits});
+    program.add("experts.backward", backward);
+    program.add("route.backward", ops::RouteBackward{route.logits, routes, backward.d_log_weights, pressure, d_logits});
     linear_backward(pass, "router", x, router, d_logits);
-    program.add("experts_in.d_input", ops::ExpertProduct{routes, hidden, weight_in.factor(), false, d_parts});
-    program.add("combine.backward", ops::Combine{routes.slot_of, d_parts, pass.gradient(x), pass.gradient(x)});
-    expert_gradient(pass, "experts_in", weight_in, {routes, x, hidden, true});
+    pass.contribute(x, {routes.slot_of, backward.d_parts});
+    // Uneven experts leave these a long tail, which smaller kernels can fill, and the persistent ones above could not.
+    expert_gradient(pass, "experts_in", weight_in,
+                    {.routes = routes, .by_token = x, .by_slot = forward.hidden, .transposed = true});
+    expert_gradient(pass, "experts_out", weight_out,
+                    {.routes = routes, .by_token = dy, .by_slot = forward.gated, .after = backward.d_parts});
   });
   return y;
 }

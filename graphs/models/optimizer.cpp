@@ -10,6 +10,21 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Parameters& parameters
   first_ = make_flat("the first moments", DType::f32, rows);
   second_ = make_flat("the second moments", DType::f32, rows - muon_rows_);
   count_ = make_tensor("Adam's count", DType::f32, 1, 1, Residence::persistent);
+  // Memory that is reused would have to wait for the end of the backward pass.
+  sums_ = make_tensor("clip.sums", DType::f32, 3, parameters.first_row(Role::apart), Residence::persistent);
+}
+
+void Optimizer::measure_rows(Program& program) const {
+  constexpr int kLeastRows = 4096;
+  int begin = 0;
+  for (const Parameter& parameter : parameters_.all()) {
+    const int end = parameter.end_row;
+    if (end > sums_.cols || (end - begin < kLeastRows && end < sums_.cols)) continue;
+    const Tensor momentum = begin < muon_rows_ ? first_.row_range(begin, std::min(end, muon_rows_) - begin) : Tensor{};
+    program.add("clip", ops::RowProducts{parameters_.gradients.row_range(begin, end - begin), momentum,
+                                         sums_.col_range(begin, end - begin)});
+    begin = end;
+  }
 }
 
 std::vector<const Parameter*> Optimizer::muon_matrices() const {
@@ -31,12 +46,8 @@ ops::WeightUpdate Optimizer::update_of(const Step& step, int begin, int end, boo
 void Optimizer::append(Program& program, Constants& constants, const Step& step) const {
   const int rows = parameters_.values.rows;
   const int apart = parameters_.first_row(Role::apart);
-  ops::GradientNorm norm{.constants = config_,
-                         .gradients = parameters_.gradients.row_range(0, apart),
-                         .losses = step.losses,
-                         .count = count_,
-                         .verdict = step.verdict,
-                         .sums = make_tensor("clip.sums", DType::f32, 3, apart)};
+  ops::GradientNorm norm{
+      .constants = config_, .sums = sums_, .losses = step.losses, .count = count_, .verdict = step.verdict};
   const std::vector<const Parameter*> matrices = muon_matrices();
   if (!matrices.empty()) {
     std::vector<int> starts{0};
@@ -45,11 +56,12 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
       for (int i = 0; i < stack->spec.matrices(); ++i) starts.push_back(starts.back() + each);
       require(starts.back() == stack->end_row, "each matrix with Muon has flat rows of its own");
     }
-    norm.momentum = first_.row_range(0, muon_rows_);
+
     norm.starts = constants.get("muon.starts", DType::i32, 1, static_cast<int>(starts.size()),
                                 [starts](int, int i) { return static_cast<float>(starts[i]); });
     norm.scales = make_tensor("muon.scales", DType::f32, 1, muon_rows_);
   }
+  measure_rows(program);
   program.add("clip", norm);
 
   const int undecayed = parameters_.first_row(Role::undecayed);
@@ -69,7 +81,7 @@ void Optimizer::append(Program& program, Constants& constants, const Step& step)
   const Tensor direction = make_flat("muon.direction", program.precision(DType::f16), muon_rows_, Residence::transient);
   program.add("muon.direction",
               ops::MuonDirection{config_, step.verdict, norm.scales, parameters_.gradients.row_range(0, muon_rows_),
-                                 norm.momentum, direction});
+                                 first_.row_range(0, muon_rows_), direction});
   std::vector<ScaledMatrix> directions;
   for (const Parameter* matrix : matrices) {
     const double longer = std::max(matrix->spec.shape.end()[-2], matrix->spec.shape.back());

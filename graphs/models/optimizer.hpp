@@ -28,13 +28,15 @@ class Optimizer {
   [[nodiscard]] std::vector<StateTensor> state() const;
 
  private:
+  /// In several ops for a large model, each of which can run as soon as its gradients are complete.
+  void measure_rows(Program& program) const;
   [[nodiscard]] std::vector<const Parameter*> muon_matrices() const;
   [[nodiscard]] ops::WeightUpdate update_of(const Step& step, int begin, int end, bool decayed) const;
 
   OptimizerConfig config_;
   const Parameters& parameters_;
   int muon_rows_;  // flat rows before this one have Muon, and the rest AdamW
-  Tensor first_, second_, count_;
+  Tensor first_, second_, count_, sums_;
 };
 
 }  // namespace rondo

@@ -67,6 +67,15 @@ Tensor Pass::take_skip(const Tensor& stream) {
   return entry ? entry.mapped() : Tensor{};
 }
 
+void Pass::contribute(const Tensor& activation, const ops::Parts& parts) {
+  if (const auto offer = parts_.find(key(activation)); offer != parts_.end() && !offer->second.rows) {
+    offer->second = parts;
+    return;
+  }
+  const auto [sum, accumulate] = contribute(activation);
+  program.add("combine.backward", ops::Combine{parts, accumulate ? sum : Tensor{}, sum});
+}
+
 Contribution Pass::contribute(const Parameter& parameter) {
   return {parameter.gradient, written_before(written_parameters_, parameter.gradient) || options_.accumulate};
 }

@@ -6,6 +6,7 @@
 
 #include "graphs/models/constants.hpp"
 #include "graphs/models/parameters.hpp"
+#include "kernels/routing/routing.hpp"
 
 namespace rondo {
 
@@ -47,6 +48,13 @@ class Pass {
   /// Empty if there is none.
   Tensor take_skip(const Tensor& stream);
 
+  /// A share of a gradient that is still in parts is not added up either, if a norm made the activation: it offers to,
+  /// in the forward pass, and takes them in the backward pass.
+  void offer_to_add_parts(const Tensor& activation) { parts_[key(activation)]; }
+  void contribute(const Tensor& activation, const ops::Parts& parts);
+  /// Empty if there are none.
+  ops::Parts take_parts(const Tensor& activation) { return parts_.extract(key(activation)).mapped(); }
+
   Contribution contribute(const Parameter& parameter);
   /// New partials (see ops::SumPartials) of a parameter's gradient.
   Tensor partials(const Parameter& parameter, int rows);
@@ -82,6 +90,7 @@ class Pass {
   std::vector<std::function<void()>> steps_;
   std::map<const Buffer*, Twin> twins_;
   std::map<Key, Tensor> skips_;
+  std::map<Key, ops::Parts> parts_;
   std::map<Key, Matrix> matrices_;
   std::vector<Tensor> written_parameters_;
   std::vector<Partials> partials_;

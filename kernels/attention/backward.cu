@@ -1,5 +1,6 @@
 // One pass holds queries and another holds keys, and each recomputes the probabilities. A single pass would be two
 // products cheaper, but would have to add up one side's gradient with atomics, in an order that changes between runs.
+// The two run side by side, so that the many short blocks of queries fill in around the few long ones of keys.
 #include "kernels/attention/blocks.cuh"
 
 namespace rondo::ops {
@@ -11,7 +12,6 @@ struct BackwardViews : Views {
       : Views(op.forward),
         d_out(op.d_out),
         d_qkv(op.d_qkv),
-
         d_q_gain(op.d_q_gain),
         d_k_gain(op.d_k_gain),
         row_dots(op.row_dots) {}
@@ -41,25 +41,30 @@ __device__ void write_unrotated(const BackwardViews& v, const Sums (&tiles)[D / 
   sum_columns(shared_memory<float[]>(), d_gain, D / 8, [&](int channel, float sum) { partial[channel] = sum; });
 }
 
+/// Of each query's result with its gradient.
+template <int D>
+__global__ void __launch_bounds__(kThreads) attention_row_dots(const __grid_constant__ BackwardViews v) {
+  const Queries<D> queries(v);
+  await_inputs(/*start_next=*/false);
+  const Pieces<D> out(queries.in(v.out)), d_out(queries.in(v.d_out));
+#pragma unroll
+  for (int i = 0; i < out.kCount; ++i) {
+    const float sum = sum_lanes<D / 8>(dot(unpack(out.at[i]), unpack(d_out.at[i])));
+    if (out.column() == 0) queries.row_values(v.row_dots)[out.row(i) % kTile] = sum;
+  }
+}
+
 template <class Products, int D = Products::kDim>
 __device__ void differentiate_queries(const BackwardViews& v) {
   constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
   auto& shared = shared_memory<Shared<D>>();
   const Queries<D> queries(v);
-  await_inputs(/*start_next=*/false);
   queries.in(v.rotated).copy(shared.held(0));
   queries.in(v.d_out).copy(shared.held(1));
-  queries.in(v.out).copy(shared.spare());
-  const Sums log_sum = repeat_column(queries.row_values(v.log_sums));
+  const Sums log_sum = repeat_column(queries.row_values(v.log_sums)),
+             row_dot = repeat_column(queries.row_values(v.row_dots));
   await_held<Products>(queries);
   const typename Products::Held q(shared.held(0)), d_out(shared.held(1));
-  Sums products{};
-#pragma unroll
-  for (int j = 0; j < kTiles; ++j) {
-    products += unpack(left(shared.spare().tile(warp_index(), j))) * unpack(left(shared.held(1).tile(warp_index(), j)));
-  }
-  const Floats<2> row_dot = row_totals(products);
-  write_by_row(queries.row_values(v.row_dots), row_dot);
 
   Sums dq[kTiles] = {};
   Sums p[kSpan] = {}, dp[kSpan] = {};
@@ -74,13 +79,14 @@ __device__ void differentiate_queries(const BackwardViews& v) {
       if (seen == queries.block) mask<true>(p, first);
       Tile d_scores[kSpan];
 #pragma unroll
-      for (int n = 0; n < kSpan; ++n)
-        d_scores[n] = pack(power_of_two(p[n] * v.scale - log_sum) * (dp[n] - by_row(row_dot)));
+      for (int n = 0; n < kSpan; ++n) d_scores[n] = pack(power_of_two(p[n] * v.scale - log_sum) * (dp[n] - row_dot));
       Products::add_weighted(dq, d_scores, stage.first, first);
       Products::template await<0>(dq);
     }
   }
   write_unrotated<D>(v, dq, queries.sequence, queries.head, queries.block);
+  // The keys' kernel started this one only once their common inputs were complete. It must also end first.
+  if (blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1) await_inputs(/*start_next=*/false);
 }
 
 /// blockIdx.x counts the key heads of all sequences. A block of keys visits each later block of each of its query
@@ -108,7 +114,7 @@ __device__ void differentiate_keys(const BackwardViews& v) {
     head = first_head;
     ++seer;
   };
-  await_inputs(/*start_next=*/false);
+  await_inputs();
   BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
   BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
   await_held<Products>(fetch);
@@ -163,8 +169,10 @@ void AttentionBackward::launch(CudaContext& context) const {
   const BackwardViews views(*this);
   const HeadShape& shape = forward.shape;
   for_products(context, shape.head_dim, [&]<class Products> {
-    launch_kernel(context, attention_d_queries<Products>, block_grid<Products::kDim>(shape, shape.heads), views);
-    launch_kernel(context, attention_d_keys<Products>, block_grid<Products::kDim>(shape, forward.kv_heads), views);
+    constexpr int D = Products::kDim;
+    launch_kernel(context, attention_row_dots<D>, {block_grid<D>(shape, shape.heads).blocks, kThreads}, views);
+    launch_kernel(context, attention_d_keys<Products>, block_grid<D>(shape, forward.kv_heads), views);
+    launch_kernel(context, attention_d_queries<Products>, block_grid<D>(shape, shape.heads), views);
   });
 }
 

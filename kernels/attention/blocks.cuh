@@ -176,7 +176,7 @@ struct Shared {
 
   __device__ Stage& stage(int visit) { return reinterpret_cast<Stage*>(blocks)[visit % kStages]; }
   __device__ Block<D>& held(int which) { return blocks[4 * (kStages - 1) + which]; }
-  /// Free before the first visit and after the last.
+  /// Free after the last visit.
   __device__ Block<D>& spare() { return blocks[2]; }
 
   Block<D> blocks[3 * kStages];
@@ -287,11 +287,6 @@ __device__ void mask(Sums (&scores)[N], int first) {
       return visible ? scores[n][i] : -INFINITY;
     });
   }
-}
-
-/// The sums of a lane's two rows, over the four lanes that share them.
-__device__ inline Floats<2> row_totals(const Sums& x) {
-  return generate<2>([&](int r) { return sum_lanes<4>(x[2 * r] + x[2 * r + 1] + x[2 * r + 4] + x[2 * r + 5]); });
 }
 
 /// Writes a value for each of the warp's 16 rows.

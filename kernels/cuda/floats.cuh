@@ -138,6 +138,12 @@ __device__ Packed<N> load_packed(const Bf16* from) {
   return packed;
 }
 
+/// For memory that is not read again soon, and so should leave the caches before what is.
+__device__ inline Packed8 load_once(const Bf16* from) {
+  const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+  return {words.x, words.y, words.z, words.w};
+}
+
 /// Zeros, and no access, unless `inside`.
 template <int N = 8>
 __device__ Packed<N> load_packed_if(bool inside, const Bf16* from) {

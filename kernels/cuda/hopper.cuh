@@ -101,12 +101,14 @@ __device__ inline void broadcast_box(Box& to, const CUtensorMap& map, Corner at,
       : "memory");
 }
 
-/// A ring of stages between the warp that loads and those that multiply, each a 128 x 64 and a 64 x 128 factor. Both
-/// sides count the stages that they have been through.
-template <int kStages>
+/// A ring of stages between the warp that loads and those that multiply, each a 128 x 64 factor and kRight of 64 x 128.
+/// Both sides count the stages that they have been through.
+template <int kDepth, int kRight = 1>
 struct Pipeline {
+  static constexpr int kStages = kDepth;
+
   struct Stage {
-    Box a[2], b[2];
+    Box a[2], b[2 * kRight];
   };
 
   /// By the whole block, before a barrier.

@@ -60,8 +60,11 @@ __global__ void embed_backward(View<const int> positions, View<const int> starts
   const int token = blockIdx.x;
   const int first = blockIdx.y * kColumns;
   const int mine = first + threadIdx.x * 8;
-  constexpr int kAtOnce = 4;
+  constexpr int kAtOnce = 8;
   constexpr int kRows = kThreads * 8 / kColumns;
+  bool occurs = false;
+  for (int stretch = 0; stretch < starts.rows; ++stretch) occurs |= starts[stretch][token] < starts[stretch][token + 1];
+  if (!occurs && accumulate) return;
   Floats8 sum{};
   for (int stretch = 0; stretch < starts.rows; ++stretch) {
     const int end = mine < d_out.cols ? starts[stretch][token + 1] : 0;
@@ -69,8 +72,11 @@ __global__ void embed_backward(View<const int> positions, View<const int> starts
       int rows[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) rows[i] = next + i * kRows < end ? positions[0][next + i * kRows] : -1;
+      Packed8 pieces[kAtOnce];
 #pragma unroll
-      for (const int row : rows) sum += unpack(load_packed_if(row >= 0, d_out[row] + mine));
+      for (int i = 0; i < kAtOnce; ++i) pieces[i] = load_packed_if(rows[i] >= 0, d_out[rows[i]] + mine);
+#pragma unroll
+      for (const Packed8& piece : pieces) sum += unpack(piece);
     }
   }
   __shared__ __align__(16) float cells[kThreads * 8];

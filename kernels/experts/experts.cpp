@@ -5,9 +5,9 @@
 namespace rondo::ops {
 namespace {
 
-Footprint product_of(const Routes& routes, const Tensor& weight, Footprint own) {
+Footprint product_of(const Routes& routes, Index weights, Footprint own) {
   own.reads.insert(own.reads.end(), {routes.token_of, routes.weight_of, routes.groups, routes.bands});
-  own.flops = 2.0 * static_cast<double>(routes.picks.size()) * static_cast<double>(weight.size()) / routes.experts();
+  own.flops = 2.0 * static_cast<double>(routes.picks.size()) * static_cast<double>(weights) / routes.experts();
   return own;
 }
 
@@ -20,15 +20,13 @@ struct Run {
 
   cpu::Out gather(cpu::In by_token) {
     cpu::Out rows = work_space(gathered, by_token.cols);
-    for (int row = 0; row < length; ++row) {
-      const int token = View<const int>(routes.token_of)[0][first + row];
-      if (token >= 0) std::copy_n(by_token[token], rows.cols, rows[row]);
-    }
+    for (int row = 0; row < length; ++row)
+      std::copy_n(by_token[View<const int>(routes.token_of)[0][first + row]], rows.cols, rows[row]);
     return rows;
   }
 
   cpu::Out work_space(std::vector<float>& storage, int width) const {
-    storage.assign(static_cast<std::size_t>(length) * width, 0);
+    storage.resize(static_cast<std::size_t>(length) * width);
     return {storage.data(), length, width, width, width};
   }
 
@@ -43,56 +41,55 @@ void for_each_run(const Routes& routes, Visit visit) {
   const View<const int> groups = routes.groups;
   const int length = std::min(Routes::kStep, routes.picks.rows);
 #pragma omp parallel for schedule(dynamic)
-  for (int expert = 0; expert < groups.cols; ++expert) {
-    Run run{routes, expert, groups[Routes::kFirst][expert], length};
-    for (; run.first < groups[Routes::kEnd][expert]; run.first += Routes::kStep) visit(run);
+  for (int group = 0; group < groups.cols; ++group) {
+    Run run{routes, groups[Routes::kExpert][group], groups[Routes::kFirst][group], length};
+    for (; run.first < groups[Routes::kEnd][group]; run.first += Routes::kStep) visit(run);
   }
 }
 
 }  // namespace
 
-Footprint ExpertSwiglu::footprint() const {
-  require(out.cols % kPadding == 0 && hidden.cols == 2 * out.cols && weight.rows == routes.experts() * hidden.cols,
-          "each expert's gate and up are aligned halves");
-  return product_of(routes, weight, {.reads = {x, weight}, .writes = {hidden, out}});
+Footprint Experts::footprint() const {
+  require(
+      gated.cols % kPadding == 0 && hidden.cols == 2 * gated.cols && weight_in.rows == routes.experts() * hidden.cols,
+      "each expert's gate and up are aligned halves");
+  return product_of(routes, 3 * weight_out.size(),
+                    {.reads = {x, weight_in, weight_out}, .writes = {hidden, gated, parts}});
 }
 
-void ExpertSwiglu::run() const {
+void Experts::run() const {
   for_each_run(routes, [&](Run& run) {
-    const cpu::Out both = run.of(hidden), result = run.of(out);
-    cpu::multiply(run.gather(x), {run.own(weight), true}, both);
+    const cpu::Out both = run.of(hidden), result = run.of(gated);
+    cpu::multiply(run.gather(x), {run.own(weight_in), true}, both);
     for (int row = 0; row < run.length; ++row) cpu::swiglu(both[row], run.weight(row), result[row], result.cols);
+    cpu::multiply(result, {run.own(weight_out), true}, run.of(parts));
   });
 }
 
-Footprint ExpertSwigluBackward::footprint() const {
-  return product_of(routes, weight, {.reads = {dy, weight, out}, .writes = {hidden, d_log_weights}});
+Footprint ExpertsBackward::footprint() const {
+  const Experts& f = forward;
+  return product_of(f.routes, 3 * f.weight_out.size(),
+                    {.reads = {dy, f.weight_in, f.weight_out, f.gated}, .writes = {f.hidden, d_log_weights, d_parts}});
 }
 
-void ExpertSwigluBackward::run() const {
+void ExpertsBackward::run() const {
+  const Experts& f = forward;
   const cpu::Out d_log = d_log_weights;
   cpu::clear(d_log);
-  for_each_run(routes, [&](Run& run) {
+  for_each_run(f.routes, [&](Run& run) {
     std::vector<float> storage;
-    const cpu::Out d_out = run.work_space(storage, out.cols), both = run.of(hidden), result = run.of(out);
-    cpu::multiply(run.gather(dy), run.own(weight), d_out);
+    const cpu::Out d_gated = run.work_space(storage, f.gated.cols), both = run.of(f.hidden), result = run.of(f.gated);
+    cpu::multiply(run.gather(dy), run.own(f.weight_out), d_gated);
     for (int row = 0; row < run.length; ++row) {
-      d_log[0][run.first + row] = cpu::dot(d_out[row], result[row], result.cols);
-      cpu::swiglu_backward(both[row], run.weight(row), d_out[row], result.cols);
+      d_log[0][run.first + row] = cpu::dot(d_gated[row], result[row], result.cols);
+      cpu::swiglu_backward(both[row], run.weight(row), d_gated[row], result.cols);
     }
+    cpu::multiply(both, run.own(f.weight_in), run.of(d_parts));
   });
-}
-
-Footprint ExpertProduct::footprint() const {
-  return product_of(routes, weight, {.reads = {x, weight}, .writes = {out}});
-}
-
-void ExpertProduct::run() const {
-  for_each_run(routes, [&](Run& run) { cpu::multiply(run.of(x), {run.own(weight), transposed}, run.of(out)); });
 }
 
 Footprint ExpertGradient::footprint() const {
-  return product_of(routes, gradient, {.reads = {by_token, by_slot}, .writes = {gradient}});
+  return product_of(routes, gradient.size(), {.reads = {by_token, by_slot, after}, .writes = {gradient}});
 }
 
 void ExpertGradient::run() const {

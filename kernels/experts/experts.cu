@@ -14,59 +14,66 @@ using tiles::Work;
 static_assert(Routes::kBand == 2 * kSide && Routes::kStep == kBox);
 
 /// Each slot times its expert's matrix. A pair of tiles is a band of slots.
-template <bool kDownB, bool kGather>
-struct BySlot : tiles::Form<false, kDownB, kGather> {
-  BySlot(const CudaContext& context, const Routes& routes, const Tensor& x, const Tensor& weight, int width,
+template <bool kDownB, bool kGather, int kAbreast = 1>
+struct BySlot : tiles::Form<false, kDownB, kGather, kAbreast> {
+  BySlot(const CudaContext& context, const Routes& routes, const Tensor& x, const Tensor& weight, int columns,
          int column_step = kSide, int second_half = kBox)
       : a(context, x),
         b(context, weight, routes.experts()),
         gathered(View<const int>(routes.token_of).data),
-        bands(View<const int>(routes.bands).data),
-        ends(View<const int>(routes.groups)[Routes::kEnd]),
-        across(ceil_div(width, column_step)),
+        bands(routes.bands),
+        width(columns),
+        across(ceil_div(width, kAbreast * column_step)),
         step(column_step),
         gap(second_half),
         most_pairs(routes.slots() / Routes::kBand * across) {}
 
-  [[nodiscard]] __device__ int pairs() const { return bands[0] * across; }
+  [[nodiscard]] __device__ int pairs() const { return bands[Routes::kFirst][0] * across; }
 
   [[nodiscard]] __device__ Work work(int pair, int rank) const {
     const int band = pair / across;
-    const int expert = bands[1 + band];
-    return {(2 * band + rank) * kSide, pair % across * step, ceil_div(a.first.cols, kBox), ends[expert], expert};
+
+    return {(2 * band + rank) * kSide, pair % across * kAbreast * step, ceil_div(a.first.cols, kBox),
+            bands[Routes::kEnd][band], bands[Routes::kExpert][band]};
   }
 
   tiles::Operand a, b;
-  const int *gathered, *bands, *ends;
-  int across, step, gap, most_pairs;
+  const int* gathered;
+  View<const int> bands;
+  int width, across, step, gap, most_pairs;
 };
 
 /// Each expert's sum over its slots, longest first.
-struct ByExpert : tiles::Form<true, true, true> {
+template <int kAbreast>
+struct ByExpert : tiles::Form<true, true, true, kAbreast> {
   ByExpert(const CudaContext& context, const ExpertGradient& op)
       : a(context, op.by_token),
         b(context, op.by_slot),
         gathered(View<const int>(op.routes.token_of).data),
         groups(op.routes.groups),
         down(ceil_div(op.by_token.cols, 2 * kSide)),
-        across(ceil_div(op.by_slot.cols, kSide)),
-        most_pairs(groups.cols * down * across) {}
+        width(op.by_slot.cols),
+        across(ceil_div(width, kAbreast * kSide)),
+        most_pairs(groups.cols * down * across),
+        transposed(op.transposed) {}
 
   [[nodiscard]] __device__ int pairs() const { return most_pairs; }
 
   [[nodiscard]] __device__ Work work(int pair, int rank) const {
-    const int expert = groups[Routes::kByLoad][pair / (down * across)];
-    const int first = groups[Routes::kFirst][expert], end = groups[Routes::kEnd][expert];
-    // An expert with no slots takes one step past the last, where both factors read as zeros.
-    return {(pair % down * 2 + rank) * kSide,  pair / down % across * kSide, max((end - first) / kBox, 1), end, expert,
-            first < end ? first : b.first.rows};
+    const int group = pair / (down * across);
+    const int first = groups[Routes::kFirst][group], end = groups[Routes::kEnd][group];
+    // An expert with no slots takes one step over another's, and its `end` of 0 has the result dropped.
+    return {(pair % down * 2 + rank) * kSide, pair / down % across * kAbreast * kSide,
+            max((end - first) / kBox, 1),     first < end ? end : 0,
+            groups[Routes::kExpert][group],   first < end ? first : 0};
   }
 
   tiles::Operand a, b;
   const int* gathered;
   View<const int> groups;
-  int down, across, most_pairs;
-  int gap = kBox;
+  int down, width, across, most_pairs;
+  bool transposed;
+  int step = kSide, gap = kBox;
 };
 
 struct StoreRows {
@@ -75,43 +82,55 @@ struct StoreRows {
   View<Bf16> out;
 
   __device__ void finish(const Work& work, const tiles::WarpSums& sums, tiles::WarpResult& result) const {
-    tiles::round_into(result, sums);
     const int piece = lane_index() % 16 * 8;
+    tiles::for_rounded_halves(sums, result, [&](int half) {
 #pragma unroll
-    for (int i = 0; i < tiles::WarpResult::kRows; i += 2) {
-      const int own = i + lane_index() / 16;
-      const int row = tiles::row_of(work, own);
-      if (row < work.end && work.col + piece < out.cols)
-        store(out[row] + work.col + piece, load_packed(result.piece(own, piece)));
-    }
+      for (int i = 0; i < kTile; i += 2) {
+        const int own = i + lane_index() / 16;
+        const int row = tiles::row_of(work, half * kTile + own);
+        if (row < work.end && work.col + piece < out.cols)
+          store(out[row] + work.col + piece, load_packed(result.piece(own, piece)));
+      }
+    });
   }
 };
 
-/// Straight from the registers, which fills whole sectors either way round.
+/// Goes through the warp's shared memory, 16 x 64 at a time, to write whole cache lines.
 struct StoreGradient {
   static constexpr int kWarpgroups = 2;
 
-  float* gradient;
-  int rows, cols;  ///< of one expert's product
-  int row_stride, col_stride;
-  bool accumulate;
+  View<float> first;  ///< expert's gradient
+  bool transposed, accumulate;
 
-  __device__ void finish(const Work& work, const tiles::WarpSums& sums, tiles::WarpResult& /*unused*/) const {
-    float* own = gradient + Index{work.matrix} * rows * cols;
+  __device__ void finish(Work work, const tiles::WarpSums& sums, tiles::WarpResult& spare) const {
+    if (transposed) work = {work.col, work.row, work.steps, work.end, work.matrix};
+    const auto cell = [&](int row, int col) {
+      return reinterpret_cast<float*>(&spare) + row * kBox + (col ^ row % 4 * 8);
+    };
+    const int piece = lane_index() % 16 * 4, own = lane_index() / 16;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int part = 0; part < 4; ++part) {
+      const int row = tiles::row_of(work, part / 2 * kTile + own), col = work.col + part % 2 * kBox + piece;
+      float* to = first[Index{work.matrix} * first.rows + row] + col;
+      const auto inside = [&](int i) { return row + 2 * i < first.rows && col < first.cols; };
+      Floats<4> earlier[kTile / 2] = {};
 #pragma unroll
-      for (int box = 0; box < 2; ++box) {
-        if (work.col + box * kBox >= cols) break;
-        const auto row = [&](int i) { return tiles::row_of(work, half * kTile + tile_row(i % 8)); };
-        const auto at = [&](int i) {
-          return own + row(i) * row_stride + (work.col + box * kBox + i / 8 * kTile + tile_col(i % 8)) * col_stride;
-        };
-        const auto earlier = generate<32>([&](int i) { return accumulate && row(i) < rows ? *at(i) : 0; });
+      for (int i = 0; i < kTile / 2; ++i) {
+        if (accumulate && inside(i)) earlier[i] = load<4>(to + 2 * i * first.stride);
+      }
+      __syncwarp();
 #pragma unroll
-        for (int i = 0; i < 32; ++i) {
-          if (row(i) < rows) *at(i) = earlier[i] + sums[half][4 * box + i / 8][i % 8];
-        }
+      for (int i = 0; i < 32; i += 2) {
+        const Sums& tile = sums[part / 2][part % 2 * 4 + i / 8];
+        *reinterpret_cast<float2*>(cell(tile_row(i % 8), i / 8 * kTile + tile_col(i % 8))) = {tile[i % 8],
+                                                                                              tile[i % 8 + 1]};
+      }
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kTile / 2; ++i) {
+        if (inside(i))
+          store(to + 2 * i * first.stride,
+                earlier[i] + (work.end > 0 ? load<4>(cell(own + 2 * i, piece)) : Floats<4>{}));
       }
     }
   }
@@ -126,35 +145,40 @@ void launch(CudaContext& context, const Problem& problem, const Epilogue& epilog
   }
 }
 
+/// Calls `launch.template operator()<tiles abreast>()`. Two pay where that leaves none over and `a` is gathered.
+template <class Launch>
+void for_tiles_across(int tiles, Launch launch) {
+  tiles % 2 == 0 ? launch.template operator()<2>() : launch.template operator()<1>();
+}
+
 }  // namespace experts
 
 using experts::BySlot;
 
-void ExpertSwiglu::launch(CudaContext& context) const {
-  experts::launch(context, BySlot<false, true>(context, routes, x, weight, out.cols, tiles::kBox, out.cols),
-                  swiglu::Forward<true>{hidden, out, routes.weight_of});
+void Experts::launch(CudaContext& context) const {
+  experts::for_tiles_across(gated.cols / tiles::kBox, [&]<int kAbreast> {
+    experts::launch(context,
+                    BySlot<false, true, kAbreast>(context, routes, x, weight_in, gated.cols, tiles::kBox, gated.cols),
+                    swiglu::Forward<true>{hidden, gated, routes.weight_of});
+  });
+  experts::launch(context, BySlot<false, false>(context, routes, gated, weight_out, parts.cols),
+                  experts::StoreRows{parts});
 }
 
-void ExpertSwigluBackward::launch(CudaContext& context) const {
-  experts::launch(context, BySlot<true, true>(context, routes, dy, weight, out.cols),
-                  swiglu::Backward<true>{hidden, out, routes.weight_of, d_log_weights});
-}
-
-void ExpertProduct::launch(CudaContext& context) const {
-  if (transposed) {
-    experts::launch(context, BySlot<false, false>(context, routes, x, weight, out.cols), experts::StoreRows{out});
-  } else {
-    experts::launch(context, BySlot<true, false>(context, routes, x, weight, out.cols), experts::StoreRows{out});
-  }
+void ExpertsBackward::launch(CudaContext& context) const {
+  const Experts& f = forward;
+  // Never abreast: its epilogue is too long to leave the tensor cores idle for.
+  experts::launch(context, BySlot<true, true>(context, f.routes, dy, f.weight_out, f.gated.cols),
+                  swiglu::Backward<true>{f.hidden, f.gated, f.routes.weight_of, d_log_weights});
+  experts::launch(context, BySlot<true, false>(context, f.routes, f.hidden, f.weight_in, d_parts.cols),
+                  experts::StoreRows{d_parts});
 }
 
 void ExpertGradient::launch(CudaContext& context) const {
-  const int rows = by_token.cols, cols = by_slot.cols;
-  require(gradient.stride == (transposed ? rows : cols) && cols % tiles::kBox == 0,
-          "the experts' gradients have no gaps");
-  experts::launch(context, experts::ByExpert(context, *this),
-                  experts::StoreGradient{View<float>(gradient).data, rows, cols, transposed ? 1 : cols,
-                                         transposed ? rows : 1, accumulate});
+  experts::for_tiles_across(ceil_div(by_slot.cols, tiles::kSide), [&]<int kAbreast> {
+    experts::launch(context, experts::ByExpert<kAbreast>(context, *this),
+                    experts::StoreGradient{gradient.slice(0, routes.experts()), transposed, accumulate});
+  });
 }
 
 }  // namespace rondo::ops

@@ -6,44 +6,30 @@
 
 namespace rondo::ops {
 
-/// [gate, up] = x * weight^T; out = the slot's weight * silu(gate) * up.
-struct ExpertSwiglu {
-  static constexpr int kPadding = 64;  ///< `out` is a multiple of this wide
+/// [gate, up] = x * weight_in^T; gated = the slot's weight * silu(gate) * up; parts = gated * weight_out^T.
+struct Experts {
+  static constexpr int kPadding = 64;  ///< `gated` is a multiple of this wide
 
   Routes routes;
   Tensor x;  ///< by token
-  Tensor weight;
+  Tensor weight_in, weight_out;
   Tensor hidden;  ///< [gate, up], for the backward pass alone: a GPU leaves `up` unwritten
-  Tensor out;
+  Tensor gated;
+  Tensor parts;
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;
   void launch(CudaContext& context) const;
 };
 
-/// From the gradient of the tokens' sums of out * weight^T to that of [gate, up] and of the slots' weights.
-struct ExpertSwigluBackward {
-  Routes routes;
-  Tensor dy;  ///< by token
-  Tensor weight;
-  Tensor out;
-  Tensor hidden;         ///< is replaced by its gradient
-  Tensor d_log_weights;  ///< float32: `parts` rows, which add up
+/// From the gradient of the tokens' sums of parts. Replaces the forward pass's `hidden` by its gradient.
+struct ExpertsBackward {
+  Experts forward;
+  Tensor dy;             ///< by token
+  Tensor d_log_weights;  ///< float32: `partials` rows that add up to the gradient of each slot's log weight
+  Tensor d_parts;        ///< of the gradient of `x`
 
-  static int parts(int width) { return ceil_div(width, 128); }
-
-  [[nodiscard]] Footprint footprint() const;
-  void run() const;
-  void launch(CudaContext& context) const;
-};
-
-/// out = x * weight, or x * weight^T, all by slot.
-struct ExpertProduct {
-  Routes routes;
-  Tensor x;
-  Tensor weight;
-  bool transposed = false;
-  Tensor out;
+  static int partials(int width) { return ceil_div(width, 128); }
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;
@@ -58,6 +44,7 @@ struct ExpertGradient {
   bool transposed = false;
   Tensor gradient;  ///< float32
   bool accumulate = false;
+  Tensor after;  ///< optional: not used, but waited for
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

@@ -1,8 +1,8 @@
 // The persistent Hopper kernel for the problems of tiles.cuh.
 //
 // One warpgroup feeds a pipeline. Two or three others take tiles in turn, so that one multiplies while the others run
-// their epilogues, which matters when the inner dimension is as short as d_model. Blocks work in pairs, and each loads
-// half of `b` for both.
+// their epilogues; or, in a wide problem, two take neighbouring tiles from the same stages, which halves the loads of
+// `a`. Blocks work in pairs, and each loads half of `b` for both.
 #pragma once
 
 #include "kernels/cuda/async_copy.cuh"
@@ -10,9 +10,12 @@
 
 namespace rondo::tiles {
 
-template <int kWarpgroups>
+template <class Problem, class Epilogue>
 struct FusedShared {
-  hopper::Pipeline<7 - kWarpgroups> pipeline;  // all that fits
+  static constexpr int kWarpgroups = Problem::kAbreast > 1 ? Problem::kAbreast : Epilogue::kWarpgroups;
+  static constexpr int kStages = Problem::kAbreast > 1 ? 4 : 8 - kWarpgroups;  // all that fit
+
+  hopper::Pipeline<kStages, Problem::kAbreast> pipeline;
   WarpResult results[kWarpgroups * kWarpgroup / kWarp];
 };
 
@@ -23,137 +26,148 @@ __device__ inline int pair_at(int turn) {
   return turn * all + (turn % 2 == 0 ? own : all - 1 - own);
 }
 
-/// The copy engine cannot gather rows, so all threads of the feeding warpgroup copy pieces of them. A lane looks up one
-/// row well before it is needed, and hands it to the others.
+/// The copy engine cannot gather, so a team of threads copies a stage of `a`: each a piece of eight rows. Looking them
+/// up takes as long as a stage, so where they change with every stage, two teams take turns.
 template <class Problem>
-class Gatherer {
+class GatheredRows {
  public:
-  /// `later` is the tile after `work`.
-  __device__ void begin(const Problem& p, const Work& work, const Work& later, bool first) {
-    now_ = first ? look_up(p, work, 0) : of_next_tile_;
-    of_next_tile_ = look_up(p, later, 0);
-    if constexpr (Problem::kDownA) next_ = look_up(p, work, 2);
+  static constexpr int kTeams = Problem::kDownA ? 2 : 1;
+  static constexpr int kThreads = kWarpgroup / kTeams;
+
+  GatheredRows() = default;
+  __device__ GatheredRows(const Problem& p, const Work& work, int step) {
+    const auto* rows =
+        reinterpret_cast<const uint4*>(p.gathered + corner_of_a<Problem>(work, step, 0).row + first_row());
+    rows_[0] = rows[0];
+    rows_[1] = rows[1];
   }
 
-  __device__ void copy(const Problem& p, const Work& work, int step, Box (&to)[2], hopper::Barrier& done) {
-    constexpr int kAcross = Problem::kDownA ? 16 : 8;  // lanes to a row
-    constexpr int kRows = 8 * kWarp / kAcross;         // that a warp copies
-    const int piece = lane_index() % kAcross;
-    const int col = corner_of_a<Problem>(work, step, 0).col + piece * 8;
-    const Bf16* column = p.a.first.data + col;
-    const int stride = static_cast<int>(p.a.first.stride);
+  __device__ void copy(const Problem& p, const Work& work, int step, Box (&to)[2]) const {
+    const int col = corner_of_a<Problem>(work, step, 0).col + piece();
+    const auto* column = reinterpret_cast<const std::byte*>(p.a.first.data + col);
+    const auto pitch = static_cast<unsigned>(p.a.first.stride * sizeof(Bf16));
+    const bool counts = corner_of_a<Problem>(work, step, 0).row + first_row() < work.end;
+    auto& both = reinterpret_cast<SharedRows<kSide, kBox, Banks::swizzled>&>(to);
 #pragma unroll
-    for (int i = 0; i < kRows; i += kWarp / kAcross) {
-      const int own = i + lane_index() / kAcross;
-      const int source = __shfl_sync(kAllLanes, now_, own + (Problem::kDownA ? step % 2 * kRows : 0));
-      // The second box follows the first, so its rows can be counted on.
-      const int row = warp() * kRows + own + piece / 8 * kBox;
-      copy_piece(reinterpret_cast<SharedRows<kSide, kBox, Banks::swizzled>&>(to).piece(row, piece % 8 * 8),
-                 column + source * stride, source >= 0 && col < p.a.first.cols);
-    }
-    done.arrive_after_copies();
-    if (Problem::kDownA && step % 2 == 1) {
-      now_ = next_;
-      next_ = look_up(p, work, step + 3);
+    for (int i = 0; i < 8; ++i) {
+      const std::byte* from = column + std::uint64_t{reinterpret_cast<const unsigned*>(rows_)[i]} * pitch;
+#pragma unroll
+      for (int box = 0; box < kTeams; ++box)
+        copy_piece(both.piece(box * kBox + first_row() + i, piece()), from + box * kBox * sizeof(Bf16),
+                   counts && col + box * kBox < p.a.first.cols);
     }
   }
 
  private:
-  __device__ static int warp() { return threadIdx.x % kWarpgroup / kWarp; }
+  __device__ static int piece() { return threadIdx.x % 8 * 8; }
+  __device__ static int first_row() { return threadIdx.x % kThreads / 8 * 8; }
 
-  /// If the inner dimension runs down, of two steps at once.
-  __device__ static int look_up(const Problem& p, const Work& work, int step) {
-    const int row = Problem::kDownA
-                        ? corner_of_a<Problem>(work, step + lane_index() / 16, 0).row + warp() * 16 + lane_index() % 16
-                        : work.row + static_cast<int>(threadIdx.x % kWarpgroup);
-    return row < work.end ? p.gathered[row] : -1;
-  }
-
-  int now_ = 0, next_ = 0, of_next_tile_ = 0;
+  uint4 rows_[2] = {};
 };
 
-template <class Problem, int kStages>
-__device__ void feed(const Problem& p, hopper::Pipeline<kStages>& pipeline) {
-  const bool leads = threadIdx.x % kWarpgroup == 0;
+template <class Problem, class Stage>
+__device__ void start_boxes(const Problem& p, const Work& work, int step, Stage& stage, hopper::Barrier& full) {
   const int rank = blockIdx.x % 2;
+  full.expect(Problem::kGather ? sizeof(stage.b) : sizeof(stage));
+  for (int half = 0; half < 2 && !Problem::kGather; ++half)
+    copy_box(stage.a[half], p.a.map, corner_of_a<Problem>(work, step, half), full);
+  for (int tile = 0; tile < Problem::kAbreast; ++tile)
+    broadcast_box(stage.b[2 * tile + rank], p.b.map, corner_of_b(p, abreast(p, work, tile), step, rank), full);
+}
+
+template <class Problem, class Pipeline>
+__device__ void feed(const Problem& p, Pipeline& pipeline) {
+  using Rows = GatheredRows<Problem>;
+  constexpr int kTeams = Problem::kGather ? Rows::kTeams : 1;
+  static_assert(Pipeline::kStages % kTeams == 0);  // a barrier only knows the parity of its phase
+  if (!Problem::kGather && threadIdx.x % kWarpgroup > 0) return;
   const int pairs = p.pairs();
-  if (pair_at(0) >= pairs || !(leads || Problem::kGather)) return;
-  [[maybe_unused]] Gatherer<Problem> gatherer;
-  Work later = p.work(pair_at(0), rank);
-  for (int turn = 0, count = 0; pair_at(turn) < pairs; ++turn) {
-    const Work work = later;
-    later = p.work(min(pair_at(turn + 1), pairs - 1), rank);
-    if constexpr (Problem::kGather) gatherer.begin(p, work, later, turn == 0);
-    for (int step = 0; step < work.steps; ++step, ++count) {
+  int count = kTeams == 1 ? 0 : __shfl_sync(kAllLanes, threadIdx.x % kWarpgroup / Rows::kThreads, 0);
+  for (int turn = 0, step = count; pair_at(turn) < pairs; ++turn) {
+    const Work work = p.work(pair_at(turn), blockIdx.x % 2);
+    [[maybe_unused]] Rows rows;
+    if constexpr (Problem::kGather && kTeams == 1) rows = Rows(p, work, 0);
+#pragma unroll 1
+    for (; step < work.steps; step += kTeams, count += kTeams) {
+      if constexpr (kTeams > 1) rows = Rows(p, work, step);
       auto& stage = pipeline.await_empty(count);
-      hopper::Barrier& full = pipeline.full(count);
-      if (leads) {
-        full.expect(Problem::kGather ? sizeof(stage.b) : sizeof(stage));
-        for (int half = 0; half < 2 && !Problem::kGather; ++half)
-          copy_box(stage.a[half], p.a.map, corner_of_a<Problem>(work, step, half), full);
-        broadcast_box(stage.b[rank], p.b.map, corner_of_b(p, work, step, rank), full);
+      if (threadIdx.x % Rows::kThreads == 0) start_boxes(p, work, step, stage, pipeline.full(count));
+      if constexpr (Problem::kGather) {
+        rows.copy(p, work, step, stage.a);
+        pipeline.full(count).arrive_after_copies();
       }
-      if constexpr (Problem::kGather) gatherer.copy(p, work, step, stage.a, full);
     }
+    step = kTeams == 1 ? 0 : step - work.steps;
   }
 }
 
-/// Multiplies this block's tile number `turn`, whose stages are numbered `first` up to `end`.
-template <class Problem, int kWarpgroups, int kStages>
-__device__ void multiply_tile(hopper::Pipeline<kStages>& pipeline, int first, int end, int turn, bool more,
-                              WarpSums& sums) {
+/// Multiplies stages `first` up to `end` by their `tile`th part of `b`, and calls `issued` before the last has
+/// finished.
+template <class Problem, class Pipeline, class Issued>
+__device__ void multiply_tile(const Problem& p, Pipeline& pipeline, int first, int end, int tile, WarpSums& sums,
+                              Issued issued) {
   using namespace hopper;
   const auto release = [&](int count) {
     if (lane_index() < 2) pipeline.empty(count).arrive_at(lane_index());
   };
-  // A barrier only knows the parity of its phase, so a warpgroup may not look at the pipeline before its turn.
-  if (turn > 0) asm volatile("bar.sync %0, %1;" ::"r"(1 + turn % kWarpgroups), "n"(2 * kWarpgroup) : "memory");
   for (int count = first; count < end; ++count) {
-    const auto& stage = pipeline.await_full(count);
+    auto& stage = pipeline.await_full(count);
+    const auto [a, b] = factors_of(p, stage.a, &stage.b[2 * tile]);
     open_products();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      start_product<Bf16>(sums[half], BoxFactor<Problem::kDownA>(stage.a[half]), BoxFactor<Problem::kDownB>(stage.b[0]),
+      start_product<Bf16>(sums[half], BoxFactor<Problem::kDownA>(a[half]), BoxFactor<Problem::kDownB>(*b),
                           count > first);
     }
     commit_products();
-    await_products<1>();
-    if (count > first) release(count - 1);
+    // Abreast, the other warpgroup keeps the tensor cores busy, so a stage can go back as soon as it is used.
+    constexpr int kLag = Problem::kAbreast > 1 ? 0 : 1;
+    await_products<kLag>();
+    if (count - kLag >= first) release(count - kLag);
   }
-  if (more) asm volatile("bar.arrive %0, %1;" ::"r"(1 + (turn + 1) % kWarpgroups), "n"(2 * kWarpgroup) : "memory");
-  await_products<0>();
-  release(end - 1);
+  if constexpr (Problem::kAbreast == 1) {
+    issued();
+    await_products<0>();
+    release(end - 1);
+  }
   pin(sums[0]);
   pin(sums[1]);
 }
 
-template <class Problem, class Epilogue>
-__device__ void take_turns(const Problem& p, const Epilogue& epilogue, int group) {
-  constexpr int kWarpgroups = Epilogue::kWarpgroups;
-  auto& shared = shared_memory<FusedShared<kWarpgroups>>();
+template <class Shared, class Problem, class Epilogue>
+__device__ void consume(const Problem& p, const Epilogue& epilogue, int group) {
+  constexpr int kTurns = Shared::kWarpgroups / Problem::kAbreast;
+  auto& shared = shared_memory<Shared>();
   const int pairs = p.pairs();
+  const int tile = group % Problem::kAbreast;
   for (int turn = 0, count = 0; pair_at(turn) < pairs; ++turn) {
-    const Work work = p.work(pair_at(turn), blockIdx.x % 2);
+    const Work work = abreast(p, p.work(pair_at(turn), blockIdx.x % 2), tile);
     count += work.steps;
-    if (turn % kWarpgroups != group) continue;
+    if (turn % kTurns != group % kTurns) continue;
+    // A barrier only knows the parity of its phase, so a warpgroup may not look at the pipeline before its turn.
+    if (kTurns > 1 && turn > 0) asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(2 * kWarpgroup) : "memory");
+
     WarpSums sums = {};
-    multiply_tile<Problem, kWarpgroups>(shared.pipeline, count - work.steps, count, turn, pair_at(turn + 1) < pairs,
-                                        sums);
+    multiply_tile(p, shared.pipeline, count - work.steps, count, tile, sums, [&] {
+      if (pair_at(turn + 1) < pairs)
+        asm volatile("bar.arrive %0, %1;" ::"r"(1 + (turn + 1) % kTurns), "n"(2 * kWarpgroup) : "memory");
+    });
     epilogue.finish(work, sums, shared.results[threadIdx.x / kWarp]);
   }
 }
 
-template <class Problem, class Epilogue>
+template <class Problem, class Epilogue, class Shared = FusedShared<Problem, Epilogue>>
 __global__ void
 #if RONDO_HOPPER
-__cluster_dims__(2) __launch_bounds__((Epilogue::kWarpgroups + 1) * kWarpgroup, 1)
+__cluster_dims__(2) __launch_bounds__((Shared::kWarpgroups + 1) * kWarpgroup, 1)
 #endif
     fused_gemm(const __grid_constant__ Problem p, const __grid_constant__ Epilogue epilogue) {
   if constexpr (hopper::kCompiled) {
-    constexpr int kWarpgroups = Epilogue::kWarpgroups;
-    auto& pipeline = shared_memory<FusedShared<kWarpgroups>>().pipeline;
-    // A stage is released by one warpgroup's warps in each block of the pair.
-    pipeline.init(2 * kWarpgroup / kWarp, Problem::kGather ? 1 + kWarpgroup : 1);
+    constexpr int kWarpgroups = Shared::kWarpgroups;
+    auto& pipeline = shared_memory<Shared>().pipeline;
+    // A stage is released by each warp that used it, in both blocks of the pair.
+    pipeline.init(2 * Problem::kAbreast * kWarpgroup / kWarp,
+                  Problem::kGather ? 1 + GatheredRows<Problem>::kThreads : 1);
     if (threadIdx.x < 2) hopper::prefetch_map(threadIdx.x == 0 ? p.a.map : p.b.map);
     hopper::sync_cluster();
     await_inputs();
@@ -165,7 +179,7 @@ __cluster_dims__(2) __launch_bounds__((Epilogue::kWarpgroups + 1) * kWarpgroup, 
       hopper::sync_cluster();  // the other block still arrives at this one's barriers
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kWarpgroups == 2 ? 224 : 160));
-      take_turns(p, epilogue, group);
+      consume<Shared>(p, epilogue, group);
       hopper::sync_cluster();
     }
   } else {
@@ -176,8 +190,9 @@ __cluster_dims__(2) __launch_bounds__((Epilogue::kWarpgroups + 1) * kWarpgroup, 
 /// The problem has at most `most_pairs`.
 template <class Problem, class Epilogue>
 void launch_fused(CudaContext& context, const Problem& problem, int most_pairs, const Epilogue& epilogue) {
-  const Grid grid{2 * std::min(most_pairs, context.multiprocessors() / 2), (Epilogue::kWarpgroups + 1) * kWarpgroup,
-                  sizeof(FusedShared<Epilogue::kWarpgroups>)};
+  using Shared = FusedShared<Problem, Epilogue>;
+  const Grid grid{2 * std::min(most_pairs, context.multiprocessors() / 2), (Shared::kWarpgroups + 1) * kWarpgroup,
+                  sizeof(Shared)};
   launch_kernel(context, fused_gemm<Problem, Epilogue>, grid, problem, epilogue);
 }
 

@@ -44,16 +44,17 @@ __device__ void start_step(const Problem& p, const Work& work, int step) {
 }
 
 template <class Problem>
-__device__ void multiply_step(PortableShared::Stage& stage, WarpSums& sums) {
+__device__ void multiply_step(const Problem& p, PortableShared::Stage& stage, WarpSums& sums) {
+  const auto [a, b_boxes] = factors_of(p, stage.a, stage.b);
   constexpr int kTiles = kBox / kTile;
   const int warp = threadIdx.x / kWarp;
 #pragma unroll
   for (int k = 0; k < kTiles; ++k) {
     const auto of_a = [&](Box& box) { return Problem::kDownA ? left_t(box.tile(k, warp)) : left(box.tile(warp, k)); };
-    const Tile upper = of_a(stage.a[0]), lower = of_a(stage.a[1]);
+    const Tile upper = of_a(a[0]), lower = of_a(a[1]);
 #pragma unroll
     for (int j = 0; j < 2 * kTiles; ++j) {
-      Box& box = stage.b[j / kTiles];
+      Box& box = b_boxes[j / kTiles];
       const RightTile b = Problem::kDownB ? right(box.tile(k, j % kTiles)) : right_t(box.tile(j % kTiles, k));
       multiply_add(sums[0][j], upper, b);
       multiply_add(sums[1][j], lower, b);
@@ -66,16 +67,16 @@ __global__ void __launch_bounds__(kWarpgroup, 2)
     portable_gemm(const __grid_constant__ Problem p, const __grid_constant__ Epilogue epilogue) {
   auto& shared = shared_memory<PortableShared>();
   await_inputs();
-  for (int tile = blockIdx.x; tile < 2 * p.pairs(); tile += gridDim.x) {
-    const Work work = p.work(tile / 2, tile % 2);
-    if (work.row >= (Problem::kDownA ? p.a.first.cols : work.end)) continue;
+  for (int tile = blockIdx.x; tile < 2 * Problem::kAbreast * p.pairs(); tile += gridDim.x) {
+    const Work work = abreast(p, p.work(tile / 2 / Problem::kAbreast, tile % 2), tile / 2 % Problem::kAbreast);
+    if (work.row >= (Problem::kDownA ? p.a.first.cols : work.end) || work.col >= p.width) continue;
     for (int step = 0; step < kPortableStages - 1; ++step) start_step(p, work, step);
     WarpSums sums = {};
     for (int step = 0; step < work.steps; ++step) {
       await_copies<kPortableStages - 2>();
       __syncthreads();
       start_step(p, work, step + kPortableStages - 1);
-      multiply_step<Problem>(shared.stages[step % kPortableStages], sums);
+      multiply_step(p, shared.stages[step % kPortableStages], sums);
     }
     __syncthreads();
     epilogue.finish(work, sums, shared.results[threadIdx.x / kWarp]);
@@ -85,7 +86,8 @@ __global__ void __launch_bounds__(kWarpgroup, 2)
 
 template <class Problem, class Epilogue>
 void launch_portable(CudaContext& context, const Problem& problem, int most_pairs, const Epilogue& epilogue) {
-  const Grid grid{2 * std::min(most_pairs, context.multiprocessors()), kWarpgroup, sizeof(PortableShared)};
+  const Grid grid{2 * std::min(most_pairs * Problem::kAbreast, context.multiprocessors()), kWarpgroup,
+                  sizeof(PortableShared)};
   launch_kernel(context, portable_gemm<Problem, Epilogue>, grid, problem, epilogue);
 }
 

@@ -24,24 +24,29 @@ void move_weights(const WeightUpdate& update, Step step) {
 
 }  // namespace
 
-Footprint GradientNorm::footprint() const {
-  return {.reads = {gradients, momentum, starts, losses}, .writes = {count, verdict, scales, sums}};
-}
-
-void GradientNorm::run() const {
-  const cpu::In g = gradients, m = momentum, loss = losses;
-  const cpu::Out products = sums, decided = verdict, row_scales = scales;
+void RowProducts::run() const {
+  const cpu::In g = gradients, m = momentum;
+  const cpu::Out products = sums;
 #pragma omp parallel for
   for (int row = 0; row < g.rows; ++row) {
     products[0][row] = cpu::dot(g[row], g[row], kFlatWidth);
     products[1][row] = row < m.rows ? cpu::dot(g[row], m[row], kFlatWidth) : 0;
     products[2][row] = row < m.rows ? cpu::dot(m[row], m[row], kFlatWidth) : 0;
   }
+}
+
+Footprint GradientNorm::footprint() const {
+  return {.reads = {sums, starts, losses}, .writes = {count, verdict, scales}};
+}
+
+void GradientNorm::run() const {
+  const cpu::In products = sums, loss = losses;
+  const cpu::Out decided = verdict, row_scales = scales;
   const auto total = [&](int which, int begin, int end) {
     return static_cast<float>(std::accumulate(products[which] + begin, products[which] + end, 0.0));
   };
   const bool finite = std::all_of(loss[0], loss[0] + loss.cols, [](float x) { return std::isfinite(x); });
-  decide(constants, total(0, 0, g.rows), finite, cpu::Out(count)[0][0], decided[0]);
+  decide(constants, total(0, 0, products.cols), finite, cpu::Out(count)[0][0], decided[0]);
   const View<const int> first = starts;
   for (int matrix = 0; matrix + 1 < first.cols; ++matrix) {
     const int begin = first[0][matrix];

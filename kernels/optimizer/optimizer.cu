@@ -49,15 +49,15 @@ struct DecisionViews {
 __global__ void decide_step(OptimizerConstants constants, DecisionViews v) {
   __shared__ float scale;
   await_inputs();
-  const auto total = [&](int begin, int end) {
+  const auto total = [&](int count, int begin, int end) {
     Products sum{};
-#pragma unroll 4
+#pragma unroll 16
     for (int row = begin + threadIdx.x; row < end; row += kThreads) {
-      sum += generate<3>([&](int i) { return v.sums[i][row]; });
+      sum += generate<3>([&](int i) { return i < count ? v.sums[i][row] : 0; });
     }
     return sum_block(sum);
   };
-  const float squares = total(0, v.sums.cols)[0];
+  const float squares = total(1, 0, v.sums.cols)[0];
   if (blockIdx.x == 0) {
     bool finite = true;
     for (int i = threadIdx.x; i < v.losses.cols; i += kThreads) finite = finite && isfinite(v.losses[0][i]);
@@ -67,7 +67,7 @@ __global__ void decide_step(OptimizerConstants constants, DecisionViews v) {
   }
   const int begin = v.starts[0][blockIdx.x - 1];
   const int end = v.starts[0][blockIdx.x];
-  const Products own = total(begin, end);
+  const Products own = total(3, begin, end);
   if (threadIdx.x == 0) scale = direction_scale(constants, clip_factor(constants, squares), own[0], own[1], own[2]);
   __syncthreads();
   for (int row = begin + threadIdx.x; row < end; row += kThreads) v.scales[0][row] = scale;
@@ -125,8 +125,11 @@ __global__ void muon_update(View<const Half> direction, UpdateViews update) {
 
 }  // namespace
 
-void GradientNorm::launch(CudaContext& context) const {
+void RowProducts::launch(CudaContext& context) const {
   launch_kernel(context, row_products, {gradients.rows, kThreads}, gradients, momentum, sums);
+}
+
+void GradientNorm::launch(CudaContext& context) const {
   launch_kernel(context, decide_step, {std::max(starts.cols, 1), kThreads}, constants,
                 {sums, losses, starts, count, verdict, scales});
 }

@@ -22,17 +22,26 @@ struct OptimizerConstants {
 /// The columns of a step's `verdict`: what GradientNorm decides on the device, and the other ops obey.
 enum Verdict : std::uint8_t { kGradientNorm, kSkipped, kClip, kFirstCorrection, kSecondCorrection, kVerdictSize };
 
+/// For each row: the products of the gradient with itself and with the momentum, and of the momentum with itself.
+struct RowProducts {
+  Tensor gradients;
+  Tensor momentum;  ///< optional: of the first rows
+  Tensor sums;      ///< 3 rows, and a column per row of `gradients`
+
+  [[nodiscard]] Footprint footprint() const { return {.reads = {gradients, momentum}, .writes = {sums}}; }
+  void run() const;
+  void launch(CudaContext& context) const;
+};
+
 /// Measures the gradient, decides whether the step counts, and advances Adam's count if it does.
 struct GradientNorm {
   OptimizerConstants constants;
-  Tensor gradients;
-  Tensor momentum;  ///< optional: of the rows with Muon
-  Tensor starts;    ///< with `momentum`: the first row of each Muon matrix, and the row after the last
-  Tensor losses;    ///< one row; the step is skipped unless all are finite
+  Tensor sums;    ///< the RowProducts of the whole gradient
+  Tensor starts;  ///< with Muon: the first row of each Muon matrix, and the row after the last
+  Tensor losses;  ///< one row; the step is skipped unless all are finite
   Tensor count;
   Tensor verdict;
-  Tensor scales;  ///< with `momentum`: for each of its rows, 1 / the norm of that matrix's Nesterov direction
-  Tensor sums;    ///< work space: 3 rows, a column per row of `gradients`
+  Tensor scales;  ///< with Muon: for each of its rows, 1 / the norm of that matrix's Nesterov direction
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

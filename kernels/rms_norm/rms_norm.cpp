@@ -1,6 +1,6 @@
 #include "kernels/rms_norm/rms_norm.hpp"
 
-#include "kernels/cpu/math.hpp"
+#include "kernels/routing/parts.hpp"
 
 namespace rondo::ops {
 
@@ -20,7 +20,7 @@ void RmsNorm::run() const {
 }
 
 Footprint RmsNormBackward::footprint() const {
-  return {.reads = {shifted, gain, dy, skip}, .writes = {dx, d_gain, d_shift}};
+  return {.reads = {shifted, gain, dy, skip, dy_parts.slot_of, dy_parts.rows}, .writes = {dx, d_gain, d_shift}};
 }
 
 void RmsNormBackward::run() const {
@@ -33,6 +33,7 @@ void RmsNormBackward::run() const {
   for (int part = 0; part < gain_partials.rows; ++part) {
     for (int row = part; row < in.rows; row += gain_partials.rows) {
       std::vector<float> gradient(d_out[row], d_out[row] + width);
+      add_parts(dy_parts, row, gradient.data());
       cpu::rms_norm_backward(in[row], gains[0], gradient.data(), gain_partials[part], width);
       if (d_skip) cpu::add_scaled(gradient.data(), 1, d_skip[row], width);
       if (shift_partials) cpu::add_scaled(shift_partials[part], 1, gradient.data(), width);

@@ -1,4 +1,5 @@
 #include "kernels/rms_norm/rows.cuh"
+#include "kernels/routing/parts.hpp"
 
 namespace rondo::ops {
 namespace {
@@ -33,7 +34,10 @@ struct BackwardViews {
   View<const float> gain;
   View<Bf16> dx;
   View<float> d_gain, d_shift;
+  PartViews dy_parts;
 };
+
+template <bool kParts>
 
 __global__ void __launch_bounds__(kMaxRowThreads, 2) rms_norm_backward(BackwardViews v) {
   await_inputs();
@@ -42,14 +46,20 @@ __global__ void __launch_bounds__(kMaxRowThreads, 2) rms_norm_backward(BackwardV
   const int rows_at_once = gridDim.x * blockDim.y;
   for (int first = blockIdx.x * blockDim.y; first < v.dx.rows; first += rows_at_once) {
     const RowPiece piece(first + threadIdx.y, v.dx.rows, v.dx.cols);
+    for (const View<const Bf16>& input : {v.shifted, v.dy, v.skip}) {
+      if (kParts) piece.prefetch(input);  // there are no registers to load them early
+    }
+    const Floats8 parts = kParts && piece.inside() ? v.dy_parts.sum(first + threadIdx.y, piece.column()) : Floats8{};
     const Packed8 x = piece.read(v.shifted), dy = piece.read(v.dy), skip = piece.read(v.skip),
                   earlier = piece.read(v.earlier_dx);
     const RowPiece next(first + threadIdx.y + rows_at_once, v.dx.rows, v.dx.cols);
-    for (const View<const Bf16>& input : {v.shifted, v.skip, v.earlier_dx}) next.prefetch(input);
-    const Floats8 dx =
-        rondo::rms_norm_backward(unpack(x), RowPiece::of(v.gain), unpack(dy), d_gain, v.dx.cols, SumRow{}) +
-        unpack(skip);
-    d_shift += dx;
+    for (const View<const Bf16>& input : {v.shifted, v.skip, v.earlier_dx}) {
+      if (!kParts) next.prefetch(input);
+    }
+    const Floats8 dx = rondo::rms_norm_backward(unpack(x), RowPiece::of(v.gain),
+                                                kParts ? unpack(dy) + parts : unpack(dy), d_gain, v.dx.cols, SumRow{}) +
+                       unpack(skip);
+    if (!kParts) d_shift += dx;
     piece.write(v.dx, pack(dx + unpack(earlier)));
   }
   write_partial(v.d_gain, d_gain);
@@ -64,8 +74,10 @@ void RmsNorm::launch(CudaContext& context) const {
 }
 
 void RmsNormBackward::launch(CudaContext& context) const {
-  launch_kernel(context, rms_norm_backward, {d_gain.rows, row_block(dx.cols)},
-                {shifted, dy, skip, accumulate ? dx : Tensor{}, gain, dx, d_gain, d_shift});
+  require(!dy_parts.rows || !d_shift, "a norm before experts has no shift");
+  launch_kernel(context, dy_parts.rows ? rms_norm_backward<true> : rms_norm_backward<false>,
+                {d_gain.rows, row_block(dx.cols)},
+                {shifted, dy, skip, accumulate ? dx : Tensor{}, gain, dx, d_gain, d_shift, dy_parts});
 }
 
 }  // namespace rondo::ops

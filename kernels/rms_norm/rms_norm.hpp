@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/op.hpp"
+#include "kernels/routing/routing.hpp"
 
 namespace rondo::ops {
 
@@ -35,6 +35,7 @@ struct RmsNormBackward {
   bool accumulate = false;  ///< into `dx`
   Tensor d_gain;            ///< partials
   Tensor d_shift;           ///< optional partials
+  Parts dy_parts;           ///< optional: added to `dy`
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

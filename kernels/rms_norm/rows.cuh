@@ -38,6 +38,8 @@ class RowPiece {
 
   __device__ static int column() { return threadIdx.x * 8; }
 
+  [[nodiscard]] __device__ bool inside() const { return inside_; }
+
   /// Of a parameter with one row. Zeros if it is absent.
   __device__ static Floats8 of(View<const float> vector) {
     return column() < vector.cols ? load(vector[0] + column()) : Floats8{};

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <span>
 
-#include "kernels/cpu/math.hpp"
+#include "kernels/routing/parts.hpp"
 
 namespace rondo::ops {
 namespace {
@@ -22,21 +22,28 @@ void pick(const float* logits, int experts, std::span<int> picks) {
   std::ranges::partial_sort_copy(order, picks, {}, key, key);
 }
 
-/// Lays out groups of `counts` slots, all of no token yet.
-void lay_out(const Routes& routes, std::span<const int> counts) {
-  const View<int> groups = routes.groups;
-  int* bands = View<int>(routes.bands)[0];
-  std::fill_n(View<int>(routes.token_of)[0], routes.slots(), -1);
+/// Lays out groups of `counts` slots, all empty as yet, and returns each expert's first.
+std::vector<int> lay_out(const Routes& routes, std::span<const int> counts) {
+  const View<int> groups = routes.groups, bands = routes.bands;
+  const View<int> token_of = routes.token_of;
+  for (int slot = 0; slot < token_of.cols; ++slot) token_of[0][slot] = slot % routes.picks.rows;
   cpu::clear(routes.weight_of);
-  bands[0] = 0;
+  std::vector<int> firsts;
+  const auto end_of = [&](int e) { return firsts[e] + round_up(counts[e], Routes::kStep); };
+  int band = 0;
   for (int e = 0; e < groups.cols; ++e) {
-    groups[Routes::kFirst][e] = bands[0] * Routes::kBand;
-    groups[Routes::kEnd][e] = groups[Routes::kFirst][e] + round_up(counts[e], Routes::kStep);
-    for (int band = 0; band * Routes::kBand < counts[e]; ++band) bands[++bands[0]] = e;
+    for (firsts.push_back(band * Routes::kBand); band * Routes::kBand < end_of(e); ++band) {
+      bands[Routes::kExpert][band] = e;
+      bands[Routes::kEnd][band] = end_of(e);
+    }
   }
-  const std::span by_load(groups[Routes::kByLoad], groups.cols);
+  bands[Routes::kFirst][0] = band;
+  const std::span by_load(groups[Routes::kExpert], groups.cols);
   std::iota(by_load.begin(), by_load.end(), 0);
-  std::ranges::stable_sort(by_load, std::greater{}, [&](int e) { return ceil_div(counts[e], Routes::kStep); });
+  std::ranges::stable_sort(by_load, std::greater{}, [&](int e) { return end_of(e) - firsts[e]; });
+  std::ranges::transform(by_load, groups[Routes::kFirst], [&](int e) { return firsts[e]; });
+  std::ranges::transform(by_load, groups[Routes::kEnd], end_of);
+  return firsts;
 }
 
 }  // namespace
@@ -44,13 +51,13 @@ void lay_out(const Routes& routes, std::span<const int> counts) {
 Routes::Routes(int tokens, int experts, int active)
     : picks(make_tensor("routes.picks", DType::i32, tokens, active)),
       slot_of(make_tensor("routes.slot_of", DType::i32, tokens, active)),
-      groups(make_tensor("routes.groups", DType::i32, kGroupRows, experts)) {
+      groups(make_tensor("routes.groups", DType::i32, kTableRows, experts)) {
   require(active <= experts && experts <= kMostExperts, "a token picks among few enough experts");
   const Index most_bands = std::min(picks.size(), picks.size() / kBand + experts);
   const Tensor all = make_tensor("the experts' slots", DType::i32, static_cast<int>(most_bands), kBand);
   token_of = all.reshaped(1, static_cast<int>(all.size()));
   weight_of = make_tensor("routes.weight_of", DType::f32, 1, slots());
-  bands = make_tensor("routes.bands", DType::i32, 1, 1 + all.rows);
+  bands = make_tensor("routes.bands", DType::i32, kTableRows, all.rows);
 }
 
 Route::Route(Tensor router_logits, int active)
@@ -88,9 +95,7 @@ void Route::run() const {
   }
   std::vector<int> counts(z.cols);
   for (int e = 0; e < z.cols; ++e) counts[e] = static_cast<int>(std::reduce(tally[e], tally[e] + tally.cols));
-  lay_out(routes, counts);
-  const int* first = View<int>(routes.groups)[Routes::kFirst];
-  std::vector<int> next(first, first + z.cols);
+  std::vector<int> next = lay_out(routes, counts);
   int* token_of = View<int>(routes.token_of)[0];
   float* weight_of = cpu::Out(routes.weight_of)[0];
   for (int token = 0; token < z.rows; ++token) {
@@ -129,13 +134,12 @@ void RouteBackward::run() const {
 }
 
 void Combine::run() const {
-  const View<const int> slots = slot_of;
-  const cpu::In in = parts, start = base;
+  const cpu::In start = base;
   const cpu::Out result = out;
 #pragma omp parallel for
   for (int token = 0; token < result.rows; ++token) {
     for (int col = 0; col < result.cols; ++col) result[token][col] = start ? start[token][col] : 0;
-    for (int i = 0; i < slots.cols; ++i) cpu::add_scaled(result[token], 1, in[slots[token][i]], result.cols);
+    add_parts(parts, token, result[token]);
   }
 }
 

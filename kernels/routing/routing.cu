@@ -6,7 +6,7 @@
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/reduce.cuh"
-#include "kernels/routing/routing.hpp"
+#include "kernels/routing/parts.hpp"
 
 namespace rondo::ops {
 namespace {
@@ -168,28 +168,32 @@ __device__ void lay_out(Placing& s, View<const float> tallies) {
   __syncthreads();
 }
 
-/// Writes all of the routes that is about experts rather than tokens.
-__device__ void describe_groups(Placing& s, const RouteViews& r, int bits) {
-  const int experts = r.groups.cols;
-  for (int expert = threadIdx.x / kWarp; expert < experts; expert += kWarps) {
+/// Writes the empty slots and the bands of this block's share of the experts.
+__device__ void fill_bands(const Placing& s, const RouteViews& r, int blocks) {
+  for (int expert = blockIdx.x; expert < r.groups.cols; expert += blocks) {
     const int first = s.firsts[expert], count = s.counts[expert];
-    for (int i = count + threadIdx.x % kWarp; i < round_up(count, Routes::kStep); i += kWarp) {
-      r.token_of[0][first + i] = -1;
+    if (const int i = count + threadIdx.x; i < round_up(count, Routes::kBand)) {
+      r.token_of[0][first + i] = (first + i) % r.picks.rows;
       r.weight_of[0][first + i] = 0;
     }
-    for (int band = threadIdx.x % kWarp; band * Routes::kBand < count; band += kWarp)
-      r.bands[0][1 + first / Routes::kBand + band] = expert;
+    for (int band = threadIdx.x; band * Routes::kBand < count; band += kThreads) {
+      r.bands[Routes::kExpert][first / Routes::kBand + band] = expert;
+      r.bands[Routes::kEnd][first / Routes::kBand + band] = first + round_up(count, Routes::kStep);
+    }
   }
+}
+
+__device__ void sort_groups(Placing& s, const RouteViews& r, int bits) {
+  const int experts = r.groups.cols;
   const int own = threadIdx.x;
+  if (own == experts - 1) r.bands[Routes::kFirst][0] = ceil_div(s.firsts[own] + s.counts[own], Routes::kBand);
   unsigned steps[] = {own < experts ? static_cast<unsigned>(ceil_div(s.counts[own], Routes::kStep)) : 0};
-  if (own < experts) {
-    r.groups[Routes::kFirst][own] = s.firsts[own];
-    r.groups[Routes::kEnd][own] = s.firsts[own] + static_cast<int>(steps[0]) * Routes::kStep;
-  }
-  if (own == experts - 1) r.bands[0][0] = ceil_div(s.firsts[own] + s.counts[own], Routes::kBand);
   int order[] = {own};
   Placing::Sort(s.sort).SortDescending(steps, order, 0, bits);
-  if (own < experts) r.groups[Routes::kByLoad][own] = order[0];
+  if (own >= experts) return;
+  r.groups[Routes::kExpert][own] = order[0];
+  r.groups[Routes::kFirst][own] = s.firsts[order[0]];
+  r.groups[Routes::kEnd][own] = s.firsts[order[0]] + static_cast<int>(steps[0]) * Routes::kStep;
 }
 
 /// One more block than there are stretches.
@@ -199,9 +203,10 @@ __global__ void __launch_bounds__(kThreads)
   await_inputs();
   lay_out(s, tallies);
   if (blockIdx.x == tallies.cols) {
-    describe_groups(s, r, bits);
+    sort_groups(s, r, bits);
     return;
   }
+  fill_bands(s, r, tallies.cols);
   const int active = r.picks.cols;
   const int end = min((blockIdx.x + 1) * stretch, r.picks.rows);
   const int own = threadIdx.x;
@@ -266,26 +271,14 @@ __global__ void __launch_bounds__(kBackwardWarps* kWarp)
 
 constexpr int kCombineThreads = 256;
 
-__global__ void __launch_bounds__(kCombineThreads)
-    combine(View<const int> slot_of, View<const Bf16> parts, View<const Bf16> base, View<Bf16> out) {
-  constexpr int kAtOnce = 8;
+__global__ void __launch_bounds__(kCombineThreads, 4) combine(PartViews parts, View<const Bf16> base, View<Bf16> out) {
   const int piece = blockIdx.x * kCombineThreads + threadIdx.x;
   const int token = piece / (out.cols / 8);
   const int col = piece % (out.cols / 8) * 8;
   await_inputs();
   if (token >= out.rows) return;
-  Floats8 sum = unpack(load_packed_if(static_cast<bool>(base), base[token] + col));
-  for (int first = 0; first < slot_of.cols; first += kAtOnce) {
-    int slots[kAtOnce];
-    Packed8 rows[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) slots[i] = first + i < slot_of.cols ? slot_of[token][first + i] : -1;
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) rows[i] = load_packed_if(slots[i] >= 0, parts[slots[i]] + col);
-#pragma unroll
-    for (const Packed8& row : rows) sum += unpack(row);
-  }
-  store(out[token] + col, sum);
+  const Packed8 start = load_packed_if(static_cast<bool>(base), base[token] + col);
+  store(out[token] + col, parts.sum(token, col) + unpack(start));
 }
 
 __global__ void __launch_bounds__(Routes::kMostExperts) balance(BalanceViews v, View<float> loss) {
@@ -324,8 +317,8 @@ void RouteBackward::launch(CudaContext& context) const {
 }
 
 void Combine::launch(CudaContext& context) const {
-  launch_kernel(context, combine, {ceil_div(out.rows * (out.cols / 8), kCombineThreads), kCombineThreads}, slot_of,
-                parts, base, out);
+  launch_kernel(context, combine, {ceil_div(out.rows * (out.cols / 8), kCombineThreads), kCombineThreads}, parts, base,
+                out);
 }
 
 void Balance::launch(CudaContext& context) const {

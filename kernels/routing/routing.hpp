@@ -9,15 +9,14 @@ namespace rondo::ops {
 /// Each pick of a token has a *slot*: a row of the experts' activations. Slots go by expert, and then by token.
 struct Routes {
   static constexpr int kMostExperts = 512;
-  static constexpr int kBand = 256;  ///< an expert's slots start on a multiple of this
-  static constexpr int kStep = 64;   ///< and are filled up to a multiple of this with slots of no token
+  /// An expert's slots start on a multiple of this, and are filled up to one with tokens at a weight of zero: various
+  /// ones, since many reads of one address are slow.
+  static constexpr int kBand = 256;
+  /// Its products end on a multiple of this.
+  static constexpr int kStep = 64;
 
-  enum Group : std::uint8_t {
-    kFirst,   ///< slot of each expert
-    kEnd,     ///< of its slots, filling included
-    kByLoad,  ///< the experts, busiest first
-    kGroupRows,
-  };
+  /// The rows of a table of slots.
+  enum Table : std::uint8_t { kExpert, kFirst, kEnd, kTableRows };
 
   Routes() = default;
   Routes(int tokens, int experts, int active);
@@ -28,10 +27,10 @@ struct Routes {
 
   Tensor picks;      ///< int32, a row per token: its experts, likeliest first
   Tensor slot_of;    ///< int32, the same shape
-  Tensor token_of;   ///< int32, per slot; -1 for none
-  Tensor weight_of;  ///< float32, per slot: the renormalized probability; 0 for no token
-  Tensor groups;     ///< int32: the rows of Group, and a column per expert
-  Tensor bands;      ///< int32: how many bands of slots are in use, then the expert of each
+  Tensor token_of;   ///< int32, per slot
+  Tensor weight_of;  ///< float32, per slot: the renormalized probability
+  Tensor groups;     ///< int32: a Table with a column per expert, the busiest first
+  Tensor bands;  ///< int32: for each band in use, its kExpert and that one's kEnd. The first of kFirst is their count.
 };
 
 /// Softmax, the top `active` renormalized, and a counting sort of the picks.
@@ -62,14 +61,19 @@ struct RouteBackward {
   void launch(CudaContext& context) const;
 };
 
-/// out = base + the sum of each token's rows of `parts`.
-struct Combine {
+/// A row for each token, as the sum of the rows of its slots.
+struct Parts {
   Tensor slot_of;
-  Tensor parts;  ///< a row per slot
-  Tensor base;   ///< optional; may be `out`
+  Tensor rows;
+};
+
+/// out = base + parts
+struct Combine {
+  Parts parts;
+  Tensor base;  ///< optional; may be `out`
   Tensor out;
 
-  [[nodiscard]] Footprint footprint() const { return {.reads = {slot_of, parts, base}, .writes = {out}}; }
+  [[nodiscard]] Footprint footprint() const { return {.reads = {parts.slot_of, parts.rows, base}, .writes = {out}}; }
   void run() const;
   void launch(CudaContext& context) const;
 };

@@ -38,7 +38,7 @@ struct Forward {
 
   __device__ void apply(int row, int col, const Packed8& gate, const Packed8& up, float weight) const {
     const Floats8 h = half_gate(gate);
-    store(out[row] + col, (h + h * rough_tanh(h)) * (unpack(up) * weight));
+    store(out[row] + col, pack((h + h * rough_tanh(h)) * (unpack(up) * weight)));
   }
 
   __device__ void elementwise(int row, int col) const {
@@ -48,20 +48,21 @@ struct Forward {
   /// A tile is 64 columns of `gate`, and the same 64 of `up`.
   __device__ void finish(const tiles::Work& work, const tiles::WarpSums& sums, WarpResult& result) const {
     const RowWeights<kWeighted> weight_of(weights, work);
-    tiles::round_into(result, sums);
     const int piece = lane_index() % 8;
     const int col = work.col + piece * 8;
+    tiles::for_rounded_halves(sums, result, [&](int half) {
 #pragma unroll
-    for (int i = 0; i < WarpResult::kRows; i += 4) {
-      const int own = i + lane_index() / 8;
-      const int row = tiles::row_of(work, own);
-      const Packed8 gate = load_packed(result.piece(own, piece * 8));
-      const Packed8 up = load_packed(result.piece(own, piece * 8 + tiles::kBox));
-      const float weight = weight_of[own];
-      if (row >= work.end || col >= out.cols) continue;
-      store(hidden[row] + col, gate);
-      apply(row, col, gate, up, weight);
-    }
+      for (int i = 0; i < kTile; i += 4) {
+        const int own = i + lane_index() / 8;
+        const int row = tiles::row_of(work, half * kTile + own);
+        const Packed8 gate = load_packed(result.piece(own, piece * 8));
+        const Packed8 up = load_packed(result.piece(own, piece * 8 + tiles::kBox));
+        const float weight = weight_of[half * kTile + own];
+        if (row >= work.end || col >= out.cols) continue;
+        store(hidden[row] + col, gate);
+        apply(row, col, gate, up, weight);
+      }
+    });
   }
 };
 
@@ -80,8 +81,8 @@ struct Backward {
     const Floats8 h = half_gate(gate);
     const Floats8 t = rough_tanh(h);
     const Floats8 log_slope = reciprocal(h) * 0.5F + (0.5F - 0.5F * t);  // silu' / silu = 1 / gate + 1 - sigmoid
-    store(hidden[row] + col, unpack(d_out) * (unpack(product) * log_slope));
-    store(hidden[row] + out.cols + col, unpack(d_out) * weight * (h + h * t));
+    store(hidden[row] + col, pack(unpack(d_out) * (unpack(product) * log_slope)));
+    store(hidden[row] + out.cols + col, pack(unpack(d_out) * weight * (h + h * t)));
     return dot(unpack(d_out), unpack(product));
   }
 
@@ -91,34 +92,35 @@ struct Backward {
   }
 
   __device__ void finish(const tiles::Work& work, const tiles::WarpSums& sums, WarpResult& result) const {
-    constexpr int kAtOnce = 8;
-    tiles::round_into(result, sums);
     const RowWeights<kWeighted> weight_of(weights, work);
     const int piece = lane_index() % 16;
     const int col = work.col + piece * 8;
-    for (int half = 0; half < 2; ++half) {
-      const int own = half * kTile + lane_index() / 16;
-      const int row = tiles::row_of(work, own);
-      const auto inside = [&](int i) { return row + 2 * i < work.end && col < out.cols; };
-      Packed8 gate[kAtOnce], product[kAtOnce];
+    tiles::for_rounded_halves(sums, result, [&](auto half) {
+      constexpr int kAtOnce = half == 0 ? 4 : 8;  // rows: as many as there are registers for
+#pragma unroll 1
+      for (int own = lane_index() / 16; own < kTile; own += 2 * kAtOnce) {
+        const int row = tiles::row_of(work, half * kTile + own);
+        const auto inside = [&](int i) { return row + 2 * i < work.end && col < out.cols; };
+        Packed8 gate[kAtOnce], product[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        gate[i] = load_packed_if(inside(i), hidden[row + 2 * i] + col);
-        product[i] = load_packed_if(inside(i), out[row + 2 * i] + col);
-      }
+        for (int i = 0; i < kAtOnce; ++i) {
+          gate[i] = inside(i) ? load_once(hidden[row + 2 * i] + col) : Packed8{};
+          product[i] = inside(i) ? load_once(out[row + 2 * i] + col) : Packed8{};
+        }
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const float weight = weight_of[own + 2 * i];
-        float part = 0;
-        if (inside(i))
-          part =
-              apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece * 8)), weight);
-        if constexpr (kWeighted) {
-          part = sum_lanes<16>(part);
-          if (piece == 0 && inside(i)) d_log_weights[work.col / tiles::kSide][row + 2 * i] = part;
+        for (int i = 0; i < kAtOnce; ++i) {
+          const float weight = weight_of[half * kTile + own + 2 * i];
+          float part = 0;
+          if (inside(i))
+            part =
+                apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece * 8)), weight);
+          if constexpr (kWeighted) {
+            part = sum_lanes<16>(part);
+            if (piece == 0 && inside(i)) d_log_weights[work.col / tiles::kSide][row + 2 * i] = part;
+          }
         }
       }
-    }
+    });
   }
 };
 

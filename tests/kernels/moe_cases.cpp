@@ -64,6 +64,22 @@ OpCase routes(int tokens, int count, int active) {
           0};
 }
 
+/// After a norm, which then adds up the parts of its result's gradient in passing.
+OpCase experts_after_a_norm(int tokens, int width) {
+  OpCase c = experts({tokens, width, 9, 9, 64});
+  c.name += "_after_a_norm";
+  c.build = [=](Rig& r) {
+    const Parameters& p = r.parameters;
+    const auto [stream, x] = layers::rms_norm(r.pass, "before", r.input("x", tokens, width), p["gain"]);
+    layers::RouterLoads loads;
+    const Tensor y = layers::experts(r.pass, x, {p["router"], p["in"], p["out"]}, 9, loads, stream);
+    r.output("y", y);
+    loads.balance(r.pass,
+                  {.loss = make_tensor("balance", DType::f32, 1, 1), .picks = make_tensor("picks", DType::f32, 1, 9)});
+  };
+  return c;
+}
+
 OpCase groups(ops::Grouping g, int width) {
   return {fmt::format("groups_{}x{}_of{}_shift{}x{}", g.batch, g.seq_len, g.size, g.shift, width),
           {{"encoder", {g.size, width}, Role::undecayed, normal()},
@@ -122,6 +138,11 @@ std::vector<OpCase> moe_cases() {
           experts({300, 64, 9, 2, 128}, true),
           experts({2600, 328, 24, 4, 320}),
           experts({40, 16, 130, 40, 64}),
+          experts({700, 136, 6, 3, 256}),
+          experts({4400, 136, 20, 8, 128}),
+          experts({5000, 264, 75, 4, 64}),
+          experts_after_a_norm(77, 136),
+          experts_after_a_norm(2300, 264),
           groups({1, 2, 2, 1}, 8),
           groups({3, 17, 2, 1}, 72),
           groups({2, 1001, 3, 7}, 264),

@@ -162,43 +162,45 @@ OpCase newton_schulz(int side, int steps) {
 
 /// Rows 0 to 2 are two matrices with Muon, and rows 3 and 4 have AdamW.
 OpCase optimizer(const char* kind, float loss, float gradient_size) {
-  return {fmt::format("optimizer_{}", kind),
-          {},
-          [=](Rig& r) {
-            const auto flat = [&](const char* name, int rows, const Initial& initial) {
-              Tensor tensor = r.given(name, DType::f32, rows, ops::kFlatWidth, initial);
-              r.result(name, tensor);
-              return tensor;
-            };
-            const Tensor g = flat("g", 5, normal(gradient_size)), first = flat("first", 5, normal(1e-3F)),
-                         w = flat("w", 5, normal(1e-2F));
-            const Tensor second = flat("second", 2, [](Index, float draw) { return 1e-5F * (draw * draw + 0.1F); });
-            const Tensor rounded = r.given("rounded", DType::bf16, 5, ops::kFlatWidth),
-                         rate = r.given("rate", DType::f32, 1, 1, normal(0, 0.125F));
-            const ops::GradientNorm norm{
-                .gradients = g,
-                .momentum = first.row_range(0, 3),
-                .starts =
-                    r.given("starts", DType::i32, 1, 3, [](Index i, float) { return std::array{0.0F, 2.0F, 3.0F}[i]; }),
-                .losses = r.given("losses", DType::f32, 1, 3, [=](Index i, float) { return i == 2 ? loss : 1; }),
-                .count = r.given("count", DType::f32, 1, 1, normal(0, 3)),
-                .verdict = make_tensor("verdict", DType::f32, 1, ops::kVerdictSize),
-                .scales = make_tensor("scales", DType::f32, 1, 3),
-                .sums = make_tensor("sums", DType::f32, 3, 5)};
-            const auto update = [&](int row, int rows) {
-              return ops::WeightUpdate{norm.verdict, rate, 0.1F, w.row_range(row, rows), rounded.row_range(row, rows)};
-            };
-            const Tensor direction = make_tensor("direction", r.program.precision(DType::f16), 3, ops::kFlatWidth);
-            r.program.add("clip", norm);
-            r.program.add("adamw", ops::AdamW{{}, g.row_range(3, 2), first.row_range(3, 2), second, update(3, 2)});
-            r.program.add("direction", ops::MuonDirection{
-                                           {}, norm.verdict, norm.scales, g.row_range(0, 3), norm.momentum, direction});
-            r.program.add("update", ops::MuonUpdate{direction, update(0, 3)});
-            r.result("count", norm.count);
-            r.result("verdict", norm.verdict);
-            r.result("direction", direction);
-          },
-          1e-3};
+  return {
+      fmt::format("optimizer_{}", kind),
+      {},
+      [=](Rig& r) {
+        const auto flat = [&](const char* name, int rows, const Initial& initial) {
+          Tensor tensor = r.given(name, DType::f32, rows, ops::kFlatWidth, initial);
+          r.result(name, tensor);
+          return tensor;
+        };
+        const Tensor g = flat("g", 5, normal(gradient_size)), first = flat("first", 5, normal(1e-3F)),
+                     w = flat("w", 5, normal(1e-2F));
+        const Tensor second = flat("second", 2, [](Index, float draw) { return 1e-5F * (draw * draw + 0.1F); });
+        const Tensor rounded = r.given("rounded", DType::bf16, 5, ops::kFlatWidth),
+                     rate = r.given("rate", DType::f32, 1, 1, normal(0, 0.125F));
+        const ops::GradientNorm norm{
+            .sums = make_tensor("sums", DType::f32, 3, 5),
+            .starts =
+                r.given("starts", DType::i32, 1, 3, [](Index i, float) { return std::array{0.0F, 2.0F, 3.0F}[i]; }),
+            .losses = r.given("losses", DType::f32, 1, 3, [=](Index i, float) { return i == 2 ? loss : 1; }),
+            .count = r.given("count", DType::f32, 1, 1, normal(0, 3)),
+            .verdict = make_tensor("verdict", DType::f32, 1, ops::kVerdictSize),
+            .scales = make_tensor("scales", DType::f32, 1, 3)};
+        const auto update = [&](int row, int rows) {
+          return ops::WeightUpdate{norm.verdict, rate, 0.1F, w.row_range(row, rows), rounded.row_range(row, rows)};
+        };
+        const Tensor direction = make_tensor("direction", r.program.precision(DType::f16), 3, ops::kFlatWidth);
+        r.program.add("rows", ops::RowProducts{g.row_range(0, 2), first.row_range(0, 2), norm.sums.col_range(0, 2)});
+        r.program.add("rows", ops::RowProducts{g.row_range(2, 3), first.row_range(2, 1), norm.sums.col_range(2, 3)});
+        r.program.add("clip", norm);
+        r.program.add("adamw", ops::AdamW{{}, g.row_range(3, 2), first.row_range(3, 2), second, update(3, 2)});
+        r.program.add(
+            "direction",
+            ops::MuonDirection{{}, norm.verdict, norm.scales, g.row_range(0, 3), first.row_range(0, 3), direction});
+        r.program.add("update", ops::MuonUpdate{direction, update(0, 3)});
+        r.result("count", norm.count);
+        r.result("verdict", norm.verdict);
+        r.result("direction", direction);
+      },
+      1e-3};
 }
 
 OpCase ring(int rows, int seq_len) {
