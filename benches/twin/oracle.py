@@ -72,7 +72,7 @@ def moe_cases(device: str) -> Iterator[Case]:
         yield from (case(arch, length=length) for length in LENGTHS)
         yield case(arch, "optimizer=muon")
         yield case(arch, f"{odd} optimizer=muon balance_weight=1 kernels=portable", 203)
-    for head_dim in (2, 86, 102, 128, 176, 256):
+    for head_dim in (2 if device == "cpu" else 10, 86, 102, 128, 176, 256):  # a norm over 2 is too steep for bf16
         yield case("moe-base", f"head_dim={head_dim} layers=2", 150)
     yield case("moe-base", "vocab=50257 layers=1")
     yield case("moe-loop", "visits=3 visit_scales=1,0.5,0.25 layers=5")

@@ -41,6 +41,27 @@ TEST(Corpus, RefusesWhatIsNotPlainData) {
   EXPECT_NO_THROW(opening(scratch.write("d.gz", "BZh is how this text begins"))());
 }
 
+TEST(Corpus, NamesTheFileAndOffsetOfAWrongId) {
+  const Scratch scratch;
+  const auto opening = [&](const std::string& content, const char* format = "auto") {
+    return [&, content, format] {
+      Corpus(std::array{scratch.write("ids.bin", content)},
+             make_settings({Json{{"token_format", format}, {"vocab", 300}}}));
+    };
+  };
+  EXPECT_NO_THROW(opening(shard<int>(std::array{1, 299}))());
+  EXPECT_THAT(opening(shard<std::uint16_t>(std::array{1, 2, 300})),
+              Refuses("ids.bin", "id 300", "offset 1028", "token 2"));
+  EXPECT_THAT(opening(shard<int>(std::array{1, -1}).substr(1024), "int32"), Refuses("id -1", "offset 4"));
+  EXPECT_THAT(opening(shard<int>(std::array{1, 2}).substr(0, 1030)), Refuses("damaged", "1032"));
+  EXPECT_THAT(opening("abc", "uint16"), Refuses("3 bytes", "uint16"));
+  EXPECT_THAT(
+      [&] {
+        Corpus(std::array{scratch.write("a", "text"), scratch.write("b", shard<int>(std::array{1}))}, Settings());
+      },
+      Refuses("bytes", "tokens"));
+}
+
 TEST(Dataset, HoldsOutSpreadBlocksThatTrainingNeverSees) {
   const Scratch scratch;
   for (const std::size_t size : {81'919, 81'920, 500'001}) {

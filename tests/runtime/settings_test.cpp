@@ -34,6 +34,27 @@ TEST(Settings, MistakesAreNamed) {
   EXPECT_THAT([] { with({{"batch", 30000}, {"seq_len", 60000}, {"accumulate", 64}}); }, Refuses("a step is too large"));
 }
 
+TEST(Settings, NoKeyIsSilentlyIgnored) {
+  EXPECT_THAT([] { with({{"experts", 16}}); }, Refuses("experts", "does not apply to looped"));
+  EXPECT_THAT([] { with({{"preset", "moe-loop"}, {"latent_group", 3}}); }, Refuses("latent_group", "moe-loop"));
+  EXPECT_THAT([] { with({{"preset", "moe-base"}, {"decider", true}}); }, Refuses("decider", "moe-base"));
+  EXPECT_THAT([] { with({{"preset", "moe-base"}, {"depths", "all"}}); }, Refuses("no depths"));
+  EXPECT_THAT([] { with({{"preset", "moe-loop"}, {"visit_scales", {1, 2, 3}}}); }, Refuses("3 values", "2 visits"));
+  EXPECT_THAT([] { with({{"head_dim", 86}}); }, Refuses("head_dim is 86", "looped"));
+  EXPECT_THAT(with({{"preset", "moe-base"}, {"depths", 4}}).depths, ElementsAre(1));
+}
+
+TEST(Settings, SharingFollowsTheArchitectureUnlessItIsSet) {
+  EXPECT_TRUE(with({{"preset", "moe-loop"}}).model.share_attention);
+  EXPECT_FALSE(
+      make_settings({with({{"preset", "moe-base"}}).to_json(), Json{{"arch", "latent-loop"}}}).model.share_attention);
+  EXPECT_TRUE(with({{"preset", "latent-loop"}, {"share_attention", true}}).model.share_attention);
+}
+
+TEST(Settings, TheHashOfAWorkloadStaysThatOfItsHistory) {
+  EXPECT_EQ(with({{"preset", "small"}}).work_hash(), "h53e800de");
+}
+
 TEST(Settings, ValuesAreReadAsPeopleTypeThem) {
   for (const char* text : {"1,2,4", "[1, 2, 4]", "1, 2, 4,"}) EXPECT_EQ(parse_value("depths", text), Json({1, 2, 4}));
   for (const char* text : {"0.5", ".5", "5e-1", "5E-1"}) EXPECT_EQ(parse_value("lr", text), 0.5);

@@ -41,6 +41,16 @@ std::string read_file(const std::string& path);
 /// Words from a small vocabulary: something that a model can learn.
 std::string sample_text(std::size_t bytes, std::uint64_t seed = 0);
 
+/// `ids` as llm.c stores them.
+template <class Stored>
+std::string shard(std::span<const int> ids) {
+  constexpr bool kNarrow = sizeof(Stored) == 2;
+  const std::array<int, 256> header{kNarrow ? 20240520 : 20240801, kNarrow ? 1 : 7, static_cast<int>(ids.size())};
+  const std::vector<Stored> stored(ids.begin(), ids.end());
+  return std::string(reinterpret_cast<const char*>(header.data()), sizeof(header))
+      .append(reinterpret_cast<const char*>(stored.data()), ids.size() * sizeof(Stored));
+}
+
 /// Settings of a model that takes a step in milliseconds, with sizes that divide nothing.
 Json tiny_model();
 Json tiny_moe();

@@ -1,47 +1,9 @@
-// The program itself, as a shell runs it.
-#include <fmt/core.h>
-#include <sys/wait.h>
+#include "tests/tools/cli.hpp"
 
-#include <cstdlib>
 #include <regex>
-
-#include "tests/support/support.hpp"
 
 namespace rondo::test {
 namespace {
-
-class Cli : public ::testing::Test {
- protected:
-  struct Ran {
-    int status;
-    std::string out, err;
-
-    [[nodiscard]] std::vector<Json> records() const {
-      std::vector<Json> all;
-      std::istringstream lines(out);
-      for (std::string line; std::getline(lines, line);) all.push_back(Json::parse(line));
-      return all;
-    }
-  };
-
-  Cli() {
-    scratch.write("text", sample_text(90'000));
-    scratch.write(
-        "tiny.toml",
-        "preset = 'nano'\nd_model = 32\nd_ffn = 32\nhead_dim = 32\nbatch = 2\nseq_len = 16\neval_bytes = 99\n");
-  }
-
-  /// Runs `script` in the scratch folder, with rondo on the path.
-  Ran shell(const std::string& script) const {  // NOLINT(modernize-use-nodiscard)
-    const std::string bin = std::filesystem::canonical("/proc/self/exe").parent_path();
-    scratch.write("script", script);
-    const std::string command = fmt::format("cd '{}' && PATH='{}':\"$PATH\" bash script >out 2>err", scratch / "", bin);
-    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): a shell is the point
-    return {WEXITSTATUS(status), read_file(scratch / "out"), read_file(scratch / "err")};
-  }
-
-  Scratch scratch;
-};
 
 TEST_F(Cli, BadInputGetsOneLineAndLeavesNothingBehind) {
   scratch.write("empty", "");
