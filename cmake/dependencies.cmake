@@ -1,13 +1,10 @@
-# tools/setup.sh installs all of these.
+# What the libraries need, here and in a project that finds an installed rondo. tools/setup.sh installs all of it.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash)
-if(RONDO_TESTS)
-  find_package(GTest REQUIRED)
-  find_package(benchmark REQUIRED)
-endif()
+pkg_check_modules(Compression REQUIRED IMPORTED_TARGET zlib liblzma libzstd)

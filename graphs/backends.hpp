@@ -14,9 +14,6 @@ std::unique_ptr<Executor> make_cpu_executor(const MemoryPlan& plan, ExecutorOpti
 Device find_gpu(int index);
 std::unique_ptr<Executor> make_cuda_executor(const Device& device, const MemoryPlan& plan, ExecutorOptions options);
 
-/// Throws the error for a plan that needs more than `available` bytes.
-[[noreturn]] void refuse_too_large(const MemoryPlan& plan, Index available, const std::string& device);
-
 /// Writes a tensor's logical values, and its padding, to rows that are `stride` apart.
 template <class T>
 void lay_out(const Tensor& tensor, std::span<const float> values, T* rows, Index stride) {

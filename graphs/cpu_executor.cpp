@@ -43,7 +43,7 @@ class CpuExecutor final : public Executor {
     const Index available = available_memory();
     std::size_t room = bytes + kCacheLine;
     if (bytes < available) memory_.reset(std::calloc(room, 1));
-    if (!memory_) refuse_too_large(plan, available, "the CPU");
+    if (!memory_) throw TooLarge(plan, available, "the CPU");
     void* start = memory_.get();
     auto* aligned = static_cast<std::byte*>(std::align(kCacheLine, bytes, start, room));
     plan.bind(aligned, aligned + plan.device_bytes());
@@ -72,6 +72,11 @@ class CpuExecutor final : public Executor {
 
   std::vector<float> read(const Tensor& tensor) override {
     return with_elements(tensor, [&](auto* rows) { return gather(tensor, rows, tensor.stride); });
+  }
+
+  void read_into(const Tensor& tensor, std::span<float> values) override {
+    const View<const float> rows = tensor;
+    for (Index row = 0; row < rows.rows; ++row) std::copy_n(rows[row], rows.cols, &values[row * rows.cols]);
   }
 
   [[nodiscard]] int kernels(const Program& /*program*/) const override { return 0; }

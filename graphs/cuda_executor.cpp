@@ -26,13 +26,13 @@ class CudaExecutor final : public Executor {
   CudaExecutor(const Device& device, const MemoryPlan& plan, ExecutorOptions options)
       : options_(options),
         recorder_(options.trace ? std::make_unique<profiling::KernelRecorder>() : nullptr),
-        context_(device.index, options.portable) {
+        context_(device.index, options.portable, options.ranks) {
     constexpr Index kForKernelsAndGraphs = 128 << 20;
     std::size_t free = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&free, &total));
     const Index available = std::max<Index>(static_cast<Index>(free) - kForKernelsAndGraphs, 0);
-    if (plan.device_bytes() > available) refuse_too_large(plan, available, device.name);
+    if (plan.device_bytes() > available) throw TooLarge(plan, available, device.name);
 
     std::byte* memory = nullptr;
     check(cudaMalloc(&memory, plan.device_bytes()));
@@ -88,6 +88,13 @@ class CudaExecutor final : public Executor {
       copy(tensor, staged.data(), tensor.padded_cols, tensor.address(), tensor.stride);
       return gather(tensor, staged.data(), tensor.padded_cols);
     });
+  }
+
+  void read_into(const Tensor& tensor, std::span<float> values) override {
+    Tensor logical = tensor;
+    logical.padded_rows = tensor.rows;
+    logical.padded_cols = tensor.cols;
+    copy(logical, values.data(), tensor.cols, View<float>(tensor).data, tensor.stride);
   }
 
   [[nodiscard]] int kernels(const Program& program) const override {

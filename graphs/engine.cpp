@@ -1,5 +1,7 @@
 #include "graphs/engine.hpp"
 
+#include <fmt/core.h>
+
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -10,11 +12,41 @@ namespace rondo {
 
 using ops::Ring;
 
+std::string what_would_fit(WorkloadSpec spec, Backend backend, Index available) {
+  if (spec.decoding) return "use fewer prompts or a shorter --length";
+  const bool trains = !spec.depths.empty();
+  const int batch = spec.batch, accumulate = spec.accumulate;
+  const bool recomputed = spec.recompute;
+  spec.accumulate = 1;  // which changes nothing but the size of the tokens
+  for (int split = 1; split <= batch; ++split) {
+    if (batch % split != 0) continue;
+    for (const bool recompute : {recomputed, trains}) {
+      spec.batch = batch / split;
+      spec.recompute = recompute;
+      const Index bytes = Workload(spec, backend).plan().device_bytes();
+      if (bytes > available - available / 50) continue;
+      std::string flags = split > 1 ? fmt::format("--batch {} ", spec.batch) : "";
+      if (split > 1 && trains) flags += fmt::format("--accumulate {} ", accumulate * split);
+      if (recompute && !recomputed) flags += "--set recompute=true ";
+      return fmt::format("{}would fit, in {:.1f} GiB", flags, static_cast<double>(bytes) / (1 << 30));
+    }
+  }
+  return "not even one row fits, so lower --seq-len";
+}
+
 Engine::Engine(const WorkloadSpec& spec, const Device& device, ExecutorOptions options)
     : workload_(spec, device.backend) {
   {
     const profiling::Range range("allocate");
-    executor_ = Executor::create(device, workload_.plan(), options);
+    options.ranks = spec.ranks;
+    try {
+      executor_ = Executor::create(device, workload_.plan(), options);
+    } catch (const TooLarge& error) {
+      const bool hopeless = workload_.plan().persistent_bytes >= error.available && !spec.decoding;
+      throw std::invalid_argument(fmt::format("{}; {}", error.what(),
+                                              hopeless ? "the weights and their state alone do not fit"
+                                                       : what_would_fit(spec, device.backend, error.available)));
+    }
     for (const auto& [name, constant] : workload_.constants()) executor_->write(constant.tensor, constant.values());
   }
   const profiling::Range range("capture");

@@ -16,6 +16,9 @@ struct Outcome {
   double host_us = 0;  ///< that it took to submit
 };
 
+/// Advice for a workload that needs more than `available` bytes: the smallest change of settings that fits.
+std::string what_would_fit(WorkloadSpec spec, Backend backend, Index available);
+
 class Engine {
  public:
   /// Writes a Program's rows of seq_len + 1 token ids.

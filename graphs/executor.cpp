@@ -38,13 +38,10 @@ std::unique_ptr<Executor> Executor::create([[maybe_unused]] const Device& device
   return make_cpu_executor(plan, options);
 }
 
-void refuse_too_large(const MemoryPlan& plan, Index available, const std::string& device) {
-  const auto gib = [](Index bytes) { return static_cast<double>(bytes) / (1 << 30); };
-  const char* advice = plan.persistent_bytes < available ? "lower --batch and raise --accumulate, or lower --seq-len"
-                                                         : "the weights and optimizer state alone do not fit";
-  throw std::invalid_argument(
-      fmt::format("the model is too large for {}: it needs {:.1f} GiB of memory and {:.1f} GiB is free; {}", device,
-                  gib(plan.device_bytes()), gib(available), advice));
-}
+TooLarge::TooLarge(const MemoryPlan& plan, Index free_bytes, const std::string& device)
+    : std::invalid_argument(fmt::format(
+          "the model is too large for {}: it needs {:.1f} GiB of memory and {:.1f} GiB is free", device,
+          static_cast<double>(plan.device_bytes()) / (1 << 30), static_cast<double>(free_bytes) / (1 << 30))),
+      available(free_bytes) {}
 
 }  // namespace rondo

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "graphs/memory_plan.hpp"
+#include "kernels/collective/ranks.hpp"
 
 namespace rondo {
 
@@ -24,9 +25,10 @@ enum class Launch : std::uint8_t { graph, stream };
 
 struct ExecutorOptions {
   Launch launch = Launch::graph;
-  bool portable = false;  ///< leaves the Hopper-only kernels out
-  bool serial = false;    ///< makes each graph a chain, so that every op has the GPU to itself
-  bool trace = false;     ///< keeps a record for `take_trace`
+  bool portable = false;         ///< leaves the Hopper-only kernels out
+  bool serial = false;           ///< makes each graph a chain, so that every op has the GPU to itself
+  bool trace = false;            ///< keeps a record for `take_trace`
+  const Ranks* ranks = nullptr;  ///< that Programs average over
 };
 
 /// When a kernel of an op ran.
@@ -35,6 +37,12 @@ struct TraceSpan {
   std::string kernel;
   std::uint64_t began_ns = 0;
   std::uint64_t ended_ns = 0;
+};
+
+/// Thrown for a plan that needs more memory than there is.
+struct TooLarge : std::invalid_argument {
+  TooLarge(const MemoryPlan& plan, Index free_bytes, const std::string& device);
+  Index available;
 };
 
 class Executor {
@@ -54,6 +62,8 @@ class Executor {
   /// The logical elements in row order, converted to or from the tensor's type. Both wait for running Programs.
   virtual void write(const Tensor& tensor, std::span<const float> values) = 0;
   virtual std::vector<float> read(const Tensor& tensor) = 0;
+  /// The same for float32, in one copy.
+  virtual void read_into(const Tensor& tensor, std::span<float> values) = 0;
 
   /// Kernels in a loaded Program; 0 on the CPU.
   [[nodiscard]] virtual int kernels(const Program& program) const = 0;

@@ -12,6 +12,16 @@ rondo_library(rondo_runtime
     evaluation.cpp exit_policy.cpp frontier.cpp generation.cpp statistics.cpp verdict.cpp
     selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
         corpus_file.cpp presets.cpp matching.cpp scaling.cpp scaling_law.cpp likelihood.cpp export.cpp lines.cpp
+    corpus_paths.cpp decompress.cpp launcher.cpp saver.cpp unpack.cpp
     ${build_info}
-  USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash)
+  USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash
+       PkgConfig::Compression Threads::Threads)
 add_dependencies(rondo_runtime rondo_build_info)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_library(rondo_mpi MODULE mpi_ranks.cpp)
+  target_link_libraries(rondo_mpi PRIVATE rondo_options MPI::MPI_CXX)
+  set_target_properties(rondo_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/rondo)
+endif()

@@ -16,10 +16,13 @@ nlohmann::json checksums(const Safetensors& content) {
 
 }  // namespace
 
-Snapshot::Snapshot(const Engine& engine, const Settings& settings, const Progress& progress) {
-  for (const StateTensor& state : engine.workload().state()) {
-    const auto& values = values_.emplace_back(engine.executor().read(state.tensor));
-    content_.tensors[state.name] = {"F32", state.shape, std::as_bytes(std::span(values))};
+void Snapshot::take(const Engine& engine, const Settings& settings, const Progress& progress) {
+  const std::vector<StateTensor> all = engine.workload().state();
+  values_.resize(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    values_[i].resize(all[i].tensor.size());
+    engine.executor().read_into(all[i].tensor, values_[i]);
+    content_.tensors[all[i].name] = {"F32", all[i].shape, std::as_bytes(std::span(values_[i]))};
   }
   const Json rest{{"data_digest", progress.data_digest},
                   {"eval_digest", progress.eval_digest},
@@ -31,6 +34,16 @@ Snapshot::Snapshot(const Engine& engine, const Settings& settings, const Progres
                        {"config", settings.to_json().dump()},
                        {"step", std::to_string(progress.step)},
                        {"progress", rest.dump()}};
+}
+
+void Snapshot::seal() {
+  for (const auto& [name, tensor] : content_.tensors) {
+    const std::span values(reinterpret_cast<const float*>(tensor.bytes.data()), tensor.bytes.size() / sizeof(float));
+    if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); }))
+      throw std::runtime_error(
+          fmt::format("{} is not finite at step {}, so nothing is saved; the earlier checkpoints are whole", name,
+                      content_.metadata["step"]));
+  }
   const std::string sums = checksums(content_).dump();
   content_.metadata["checksums"] = sums;
 }

@@ -21,10 +21,18 @@ struct Progress {
 /// A checkpoint in memory, to be written under one or more names.
 class Snapshot {
  public:
-  Snapshot(const Engine& engine, const Settings& settings, const Progress& progress);
+  Snapshot() = default;
+  Snapshot(const Engine& engine, const Settings& settings, const Progress& progress) {
+    take(engine, settings, progress);
+    seal();
+  }
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
+  /// Only copies, into the memory of the last one, so that training can go on at once.
+  void take(const Engine& engine, const Settings& settings, const Progress& progress);
+  /// Adds the checksums. Throws if a value is not finite, since that would replace a good checkpoint.
+  void seal();
   void write(const std::filesystem::path& file, const std::filesystem::path& keep_old_as = {}) const;
 
  private:

@@ -1,4 +1,4 @@
-// A sequence of bytes or of token ids, made of pieces of memory-mapped files. Nothing is decoded, copied or altered.
+// A sequence of bytes or of token ids, made of pieces of files, which are read in place and never altered.
 #pragma once
 
 #include <memory>
@@ -22,8 +22,8 @@ struct Unit {
 class Corpus {
  public:
   Corpus() = default;
-  /// The files one after another, read as `settings` say.
-  Corpus(std::span<const std::string> files, const Settings& settings);
+  /// The files of `paths` (see files_of) one after another, read as `settings` say.
+  Corpus(std::span<const std::string> paths, const Settings& settings);
   explicit Corpus(std::vector<std::byte> bytes);
 
   [[nodiscard]] Unit unit() const { return unit_; }
@@ -31,6 +31,9 @@ class Corpus {
   [[nodiscard]] Index size() const { return ends_.empty() ? 0 : ends_.back(); }
   /// From `offset` on, and -1 past the end. Refuses an id that is outside the vocabulary.
   void read(Index offset, std::span<int> ids) const;
+  void prefetch(Index offset, Index count) const;
+  /// The names of a file of this corpus and of one of `other` with the same content, if there is such a pair.
+  [[nodiscard]] std::optional<std::pair<std::string, std::string>> shared_file(const Corpus& other) const;
   /// As it is stored.
   [[nodiscard]] std::string text(Index offset, Index count) const;
   /// Within one piece.

@@ -1,49 +1,24 @@
 #include "runtime/corpus_file.hpp"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "runtime/unpack.hpp"
+
 namespace rondo {
 namespace {
-
-using namespace std::string_view_literals;
-
-/// Trained on as raw bytes, these would give a loss of 8 bits and no hint why.
-void refuse_packed(const std::string& file, std::string_view content) {
-  struct Format {
-    std::string_view name, magic, remedy;
-    std::size_t offset = 0;
-  };
-  constexpr auto kFormats = std::to_array<Format>({
-      {"xz", "\xFD\x37zXZ\0"sv, "xz -dc"},
-      {"gzip", "\x1F\x8B\x08", "gzip -dc"},
-      {"zstd", "\x28\xB5\x2F\xFD", "zstd -dc"},
-      {"zstd", "\x50\x2A\x4D\x18", "zstd -dc"},
-      {"bzip2", "1AY&SY", "bzip2 -dc", 4},
-      {"lz4", "\x04\x22\x4D\x18", "lz4 -dc"},
-      {"lzma", "\x5D\0\0"sv, "xz -dc"},
-      {"zip", "PK\x03\x04", "unzip -p"},
-      {"7z", "7z\xBC\xAF\x27\x1C", "7z e -so"},
-  });
-  for (const Format& format : kFormats) {
-    if (!content.substr(std::min(format.offset, content.size())).starts_with(format.magic)) continue;
-    throw std::invalid_argument(
-        fmt::format("{} is compressed ({}); unpack it first, with {}", file, format.name, format.remedy));
-  }
-  if (content.starts_with("PAR1") && content.ends_with("PAR1")) {
-    throw std::invalid_argument(fmt::format("{} is a Parquet table; write its text to a plain file first", file));
-  }
-}
 
 /// The first words of a shard of llm.c.
 struct ShardHeader {
   static constexpr int kBytes = 1024;
   static constexpr int kNarrow = 20240520, kWide = 20240801;
 
-  explicit ShardHeader(Bytes file) { std::memcpy(words.data(), file.data(), std::min(file.size(), sizeof(words))); }
+  explicit ShardHeader(Bytes file) { std::ranges::copy(file, reinterpret_cast<std::byte*>(words.data())); }
 
   [[nodiscard]] bool present() const { return words[0] == kNarrow || words[0] == kWide; }
   [[nodiscard]] int width() const { return words[0] == kNarrow ? 2 : 4; }
@@ -60,42 +35,56 @@ void widen(Bytes from, std::span<int> ids) {
 
 }  // namespace
 
-CorpusFile::CorpusFile(std::string name, const Settings& settings)
-    : name_(std::move(name)), vocab_(settings.model.vocab) {
-  const auto file = std::make_shared<const MappedFile>(name_);
-  owner_ = file;
-  items_ = file->bytes();
+CorpusFile::CorpusFile(std::string name, const Settings& settings, bool mapped)
+    : name_(std::move(name)),
+      plain_(unpacked(name_, settings.text_field)),
+      bytes_(static_cast<Index>(std::filesystem::file_size(plain_))),
+      vocab_(settings.model.vocab) {
+  if (mapped) {
+    const auto file = std::make_shared<const MappedFile>(plain_);
+    owner_ = file;
+    content_ = file->bytes();
+    bytes_ = std::ssize(content_);
+  }
   const std::string& format = settings.token_format;
-  if (format != "bytes" && ShardHeader(items_).present()) {
-    open_shard();
+  if (const Bytes start = fetch(0, std::min<Index>(bytes_, sizeof(ShardHeader)));
+      format != "bytes" && ShardHeader(start).present()) {
+    open_shard(start);
   } else if (format == "uint16" || format == "int32") {
     width_ = format == "uint16" ? 2 : 4;
   }
-  if (items_.empty()) throw std::invalid_argument(fmt::format("{} is empty", name_));
-  refuse_packed(name_, file->text());
-  if (items_.size() % width_ != 0) {
-    throw std::invalid_argument(
-        fmt::format("{} has {} bytes, which is no whole number of {} ids", name_, items_.size(), format));
-  }
+  if (bytes_ % width_ != 0) refuse("{} has {} bytes, which is no whole number of {} ids", name_, bytes_, format);
+  if (size() == 0) refuse("{} is empty", name_);
 }
 
-CorpusFile::CorpusFile(std::vector<std::byte> bytes) {
+CorpusFile::CorpusFile(std::vector<std::byte> bytes) : bytes_(std::ssize(bytes)) {
   const auto owned = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
   owner_ = owned;
-  items_ = *owned;
+  content_ = *owned;
 }
 
-void CorpusFile::open_shard() {
-  const ShardHeader header(items_);
-  if (!header.has_known_version())
-    throw std::invalid_argument(fmt::format("{} is an llm.c shard of the unknown version {}", name_, header.words[1]));
+void CorpusFile::open_shard(Bytes start) {
+  const ShardHeader header(start);
+  if (!header.has_known_version()) refuse("{} is an llm.c shard of the unknown version {}", name_, header.words[1]);
   width_ = header.width();
   header_bytes_ = ShardHeader::kBytes;
-  if (const Index due = header_bytes_ + header.ids() * width_; due != std::ssize(items_)) {
-    throw std::invalid_argument(fmt::format("{} is a damaged llm.c shard: its {} ids take {} bytes, and it has {}",
-                                            name_, header.ids(), due, items_.size()));
-  }
-  items_ = items_.subspan(header_bytes_);
+  if (const Index due = header_bytes_ + header.ids() * width_; due != bytes_)
+    refuse("{} is a damaged llm.c shard: its {} ids take {} bytes, and it has {}", name_, header.ids(), due, bytes_);
+}
+
+Bytes CorpusFile::fetch(Index offset, Index count) const {
+  if (owner_) return content_.subspan(offset, count);
+  thread_local std::vector<std::byte> buffer;
+  buffer.resize(count);
+  if (read_at(plain_, offset, buffer) != buffer.size()) refuse("{} has been cut short since it was opened", name_);
+  return buffer;
+}
+
+void CorpusFile::prefetch(Index first, Index count) const {
+  if (!owner_) return;
+  const Bytes part = stored(first, count);
+  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(part.data()) % getpagesize();
+  madvise(const_cast<std::byte*>(part.data()) - into_page, part.size() + into_page, MADV_WILLNEED);
 }
 
 void CorpusFile::read(Index first, std::span<int> ids) const {

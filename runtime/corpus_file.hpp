@@ -8,22 +8,32 @@ namespace rondo {
 
 class CorpusFile {
  public:
-  /// Refuses one that is missing, empty, compressed or cut short.
-  CorpusFile(std::string name, const Settings& settings);
+  /// Refuses one that is missing, empty or damaged. Unless `mapped`, it is opened for each read, since a process can
+  /// map only so many files.
+  CorpusFile(std::string name, const Settings& settings, bool mapped);
   explicit CorpusFile(std::vector<std::byte> bytes);
 
   [[nodiscard]] bool has_tokens() const { return width_ > 1; }
-  [[nodiscard]] Index size() const { return std::ssize(items_) / width_; }
-  [[nodiscard]] Bytes stored(Index first, Index count) const { return items_.subspan(first * width_, count * width_); }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Index size() const { return (bytes_ - header_bytes_) / width_; }
+  /// Valid until this thread's next call.
+  [[nodiscard]] Bytes stored(Index first, Index count) const {
+    return fetch(header_bytes_ + first * width_, count * width_);
+  }
+  /// Asks the system to have that part in memory soon.
+  void prefetch(Index first, Index count) const;
   /// Refuses an id that is outside the vocabulary, with its place in the file.
   void read(Index first, std::span<int> ids) const;
 
  private:
-  void open_shard();
+  [[nodiscard]] Bytes fetch(Index offset, Index count) const;
+  void open_shard(Bytes start);
 
   std::string name_;
+  std::string plain_;  // the path of its unpacked content
   std::shared_ptr<const void> owner_;
-  Bytes items_;
+  Bytes content_;  // if it is in memory
+  Index bytes_ = 0;
   int header_bytes_ = 0;
   int width_ = 1;
   int vocab_ = 256;

@@ -37,11 +37,21 @@ Dataset open_dataset(const Settings& settings) {
   return dataset;
 }
 
-RowOrder::RowOrder(Corpus corpus, const Settings& settings)
+void check_held_apart(const Dataset& dataset, const Settings& settings) {
+  if (settings.eval.empty()) return;
+  if (const auto same = dataset.held_out.shared_file(dataset.training)) {
+    refuse("the held-out {} is {}, so its score would mean nothing", same->first,
+           same->first == same->second ? "also a training file" : "a copy of the training file " + same->second);
+  }
+}
+
+RowOrder::RowOrder(Corpus corpus, const Settings& settings, int rank)
     : corpus_(std::move(corpus)),
       random_(Random(settings.seed).split("rows")),
       seq_len_(settings.seq_len),
       rows_per_step_(settings.rows_per_step()),
+      own_rows_(rows_per_step_ / settings.ranks),
+      first_own_(rank * own_rows_),
       rows_((corpus_.size() - 1) / settings.seq_len) {
   if (rows_ > 0) return;
   throw std::invalid_argument(
@@ -68,9 +78,15 @@ Index RowOrder::row_at(Index number) const {
 }
 
 void RowOrder::fill(Index step, std::span<int> ids) const {
+  // A large corpus may not be in memory. Asked for early, the disk reads the rows of several steps at once.
+  constexpr Index kLarge = 1 << 28, kStepsAhead = 8;
   const Index width = seq_len_ + 1;
-  for (int i = 0; i < rows_per_step_; ++i) {
-    corpus_.read(row_at((step - 1) * rows_per_step_ + i) * seq_len_, ids.subspan(i * width, width));
+  const auto start_of = [&](Index at_step, int i) {
+    return row_at((at_step - 1) * rows_per_step_ + first_own_ + i) * seq_len_;
+  };
+  for (int i = 0; i < own_rows_; ++i) {
+    if (corpus_.size() > kLarge) corpus_.prefetch(start_of(step + kStepsAhead, i), width);
+    corpus_.read(start_of(step, i), ids.subspan(i * width, width));
   }
 }
 

@@ -26,15 +26,17 @@ Corpus own_held_out(const Checkpoint& model) {
 }
 
 /// Whether `corpus` is the training data, one of its files, or mostly passages from it.
-bool was_trained_on(const Checkpoint& model, const Corpus& corpus, std::span<const std::string> files, Index scored) {
+bool was_trained_on(const Checkpoint& model, const Corpus& corpus, bool named_files, Index scored) {
   constexpr Index kProbes = 9, kProbeBytes = 256, kMostSearched = 256 << 20;
   if (corpus.digest() == model.progress().data_digest) return true;
   const Settings& settings = model.settings();
-  for (const std::string& trained : settings.data) {
-    if (!fs::is_regular_file(trained) || fs::is_empty(trained)) return false;  // nothing is left to compare with
-    if (std::ranges::any_of(files, [&](const std::string& file) { return fs::equivalent(file, trained); })) return true;
+  Corpus data;
+  try {
+    data = Corpus(settings.data, settings);
+  } catch (const std::invalid_argument&) {
+    return false;  // nothing is left to compare with
   }
-  const Corpus data(settings.data, settings);
+  if (named_files && corpus.shared_file(data)) return true;
   const Corpus training = settings.eval.empty() ? hold_out(data).training : data;
   if (training.size() > kMostSearched || scored < kProbeBytes) return false;
   Index found = 0;
@@ -46,7 +48,7 @@ bool was_trained_on(const Checkpoint& model, const Corpus& corpus, std::span<con
 /// Empty if the data can carry a verdict.
 std::string objection(const SavedModel& model, const Corpus& corpus, std::span<const std::string> files) {
   const Settings& s = model.settings;
-  if (was_trained_on(*model.checkpoint, corpus, files, std::min(corpus.size(), 2 * s.eval_bytes))) {
+  if (was_trained_on(*model.checkpoint, corpus, !files.empty(), std::min(corpus.size(), 2 * s.eval_bytes))) {
     return "No verdict: the model was trained on this data, so the figures flatter it.";
   }
   const std::string why = too_little_for_verdict(corpus, s);
@@ -79,7 +81,7 @@ void keep_frontier(const RunFolder& run, const Json& scores) {
 SavedModel::SavedModel(const fs::path& path, const Layers& layers, const Notify& notify)
     : checkpoint(open_model(path, notify)) {
   const Settings& trained = checkpoint->settings();
-  Layers all{trained.to_json(), Json{{"accumulate", 1}}};
+  Layers all{trained.to_json(), Json{{"accumulate", 1}, {"ranks", 1}}};
   all.insert(all.end(), layers.begin(), layers.end());
   settings = make_settings(all);
   check_same_model(trained, settings);

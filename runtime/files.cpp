@@ -27,6 +27,13 @@ fs::path replaceable(const fs::path& path) {
   return path;
 }
 
+/// Open it with O_NONBLOCK, or a pipe would block before it is refused.
+void check_plain(const fs::path& path) {
+  if (fs::is_regular_file(path)) return;
+  throw std::invalid_argument(
+      fmt::format("{} is {}", path.string(), fs::is_directory(path) ? "a folder, not a file" : "not a plain file"));
+}
+
 }  // namespace
 
 std::string hash_of(Bytes bytes) { return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size())); }
@@ -52,12 +59,17 @@ void File::sync() const {
   if (fsync(descriptor_) != 0) fail("write", path_);
 }
 
+std::size_t read_at(const fs::path& path, std::size_t offset, std::span<std::byte> into) {
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  check_plain(path);
+  const ssize_t count = pread(file.descriptor(), into.data(), into.size(), static_cast<off_t>(offset));
+  if (count < 0) fail("read", path);
+  return count;
+}
+
 MappedFile::MappedFile(const fs::path& path) {
-  const File file(path, O_RDONLY | O_NONBLOCK);  // a pipe must not block before it is refused
-  if (!fs::is_regular_file(path)) {
-    throw std::invalid_argument(
-        fmt::format("{} is {}", path.string(), fs::is_directory(path) ? "a folder, not a file" : "not a plain file"));
-  }
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  check_plain(path);
   const std::size_t size = fs::file_size(path);
   if (size == 0) return;
   data_ = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);

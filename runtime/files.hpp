@@ -36,6 +36,9 @@ class File {
   int descriptor_;
 };
 
+/// Returns how many bytes there were. Refuses anything but a plain file.
+std::size_t read_at(const std::filesystem::path& path, std::size_t offset, std::span<std::byte> into);
+
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
@@ -64,6 +67,12 @@ class AtomicFile {
   void write(Bytes bytes) const { file_.write(bytes); }
   /// With `keep_old_as`, the file that is replaced moves there.
   void commit(const std::filesystem::path& keep_old_as = {});
+  /// Under another name in its folder.
+  void commit_as(const std::filesystem::path& path) {
+    path_ = path;
+    commit();
+  }
+  [[nodiscard]] const std::filesystem::path& partial_path() const { return partial_; }
 
  private:
   std::filesystem::path path_, partial_;

@@ -4,11 +4,12 @@
 
 namespace rondo {
 
-void for_each_line(const std::filesystem::path& file, const std::function<void(std::string_view)>& visit) {
+void for_each_line(const std::filesystem::path& file, const std::function<void(std::string_view)>& visit,
+                   const std::filesystem::path& name) {
+  const std::string shown = name.empty() ? file : name;
   const MappedFile mapped(file);
   std::string_view text = mapped.text();
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    refuse("{} is UTF-16; save it as UTF-8", file.string());
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) refuse("{} is UTF-16; save it as UTF-8", shown);
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   for (Index number = 1; !text.empty(); ++number) {
     const std::string_view line(text.begin(),
@@ -18,7 +19,7 @@ void for_each_line(const std::filesystem::path& file, const std::function<void(s
     try {
       if (!line.empty()) visit(line);
     } catch (const std::invalid_argument& error) {
-      refuse("{}, line {}: {}", file.string(), number, error.what());
+      refuse("{}, line {}: {}", shown, number, error.what());
     }
   }
 }

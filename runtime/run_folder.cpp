@@ -26,8 +26,8 @@ void check_same_steps(const Settings& saved, const Settings& wanted, const char*
   check_keys(saved, wanted, whose,
              [](const Key& key) { return (key.traits & Key::kFree) == 0 && key.name != "steps"; });
   if (saved.rows_per_step() != wanted.rows_per_step())
-    refuse("batch x accumulate is {} in {}, and cannot change to {}", saved.rows_per_step(), whose,
-           wanted.rows_per_step());
+    refuse("batch x accumulate{} is {} in {}, and cannot change to {}",
+           saved.ranks * wanted.ranks > 1 ? " x ranks" : "", saved.rows_per_step(), whose, wanted.rows_per_step());
 }
 
 }  // namespace

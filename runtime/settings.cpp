@@ -153,8 +153,10 @@ std::vector<Key> declare_keys() {
       key("beta2", RONDO_AT(constants.beta2), kPlain, decay, "AdamW's decay of the square"),
       key("adam_epsilon", RONDO_AT(constants.epsilon), kPlain, real(1e-20, 1), "added to AdamW's denominator"),
 
-      key("data", RONDO_AT(data), kFree, list_of(path()), "files to train on, read as one sequence"),
+      key("data", RONDO_AT(data), kFree, list_of(path()), "files and folders to train on, read as one sequence"),
       key("eval", RONDO_AT(eval), kFree, list_of(path()), "files to score on; empty holds out part of data"),
+      key("text_field", RONDO_AT(text_field), kFree, Rule{"a name", path().allows},
+          "makes the files JSON Lines, with their text under this name"),
       key("token_format", RONDO_AT(token_format), kPlain, one_of({"auto", "bytes", "uint16", "int32"}),
           "of files with no header; auto reads them as bytes, and llm.c's shards as tokens"),
       key("init", RONDO_AT(init), kPlain, path(), "a checkpoint or run folder whose weights to start from"),
@@ -162,6 +164,8 @@ std::vector<Key> declare_keys() {
           "of the weights, the row order and the depths"),
       key("batch", RONDO_AT(batch), kFree, integer(1, 1 << 15), "rows in a micro-batch"),
       key("accumulate", RONDO_AT(accumulate), kFree | kWork, integer(1, 256), "micro-batches in a step"),
+      key("ranks", RONDO_AT(ranks), kFree | kWork, integer(1, 1 << 12),
+          "processes that share a step; the launcher sets it"),
       key("seq_len", RONDO_AT(seq_len), kPlain, integer(1, 1 << 16), "bytes or tokens predicted per row"),
       key("eval_bytes", RONDO_AT(eval_bytes), kPlain, integer(1, std::int64_t{1} << 40),
           "held-out bytes or tokens that are scored"),
@@ -171,6 +175,10 @@ std::vector<Key> declare_keys() {
       key("ckpt_every", RONDO_AT(ckpt_every), kFree, cadence, "steps between checkpoints; 0 saves only at the end"),
       key("keep_steps", RONDO_AT(keep_steps), kFree, list_of(integer(1, kMostSteps)),
           "steps whose checkpoints are kept"),
+      key("max_skipped_steps", RONDO_AT(max_skipped_steps), kFree, integer(1, kMostSteps),
+          "in a row, after which the run stops"),
+      key("recompute", RONDO_AT(recompute), kFree | kWork, truth,
+          "saves memory by running each iteration or layer again in the backward pass"),
       key("kernels", RONDO_AT(kernels), kFree | kWork, one_of({"auto", "portable"}),
           "portable makes a Hopper GPU take the path of the others"),
       key("weight_gradients", RONDO_AT(weight_gradients), kFree | kWork, one_of({"each", "stacked"}),
@@ -303,7 +311,9 @@ void Settings::resolve() {
     throw std::invalid_argument(
         fmt::format("kv_heads is {}; it must divide attn_heads, which is {}", model.kv_heads, model.attn_heads));
   }
-  if (const std::int64_t tokens = std::int64_t{rows_per_step()} * seq_len; tokens > kMostTokensPerStep) {
+  if (std::int64_t{batch} * accumulate * ranks > kMostTokensPerStep)
+    refuse("a step is too large: it may have at most {} rows", kMostTokensPerStep);
+  if (const std::int64_t tokens = std::int64_t{batch} * accumulate * seq_len; tokens > kMostTokensPerStep) {
     throw std::invalid_argument(fmt::format(
         "a step is too large: batch x accumulate x seq_len is {}, and may be at most {}", tokens, kMostTokensPerStep));
   }
@@ -312,8 +322,12 @@ void Settings::resolve() {
 Json Settings::to_json() const { return select(*this, Key::kPlain); }
 
 std::string Settings::work_hash() const {
+  Json work = select(*this, Key::kWork);
+  // Left out where they change nothing, so that the rows of a history stay comparable.
+  if (!recompute) work.erase("recompute");
+  if (ranks == 1) work.erase("ranks");
   return fmt::format("h{:.8}",
-                     hash_of(bytes_of(select(*this, Key::kWork).dump())));  // the letter keeps it text in a spreadsheet
+                     hash_of(bytes_of(work.dump())));  // the letter keeps it text in a spreadsheet
 }
 
 WorkloadSpec Settings::workload() const {
@@ -324,7 +338,8 @@ WorkloadSpec Settings::workload() const {
                     .accumulate = accumulate,
                     .depths = depths,
                     .deepest_trained = deepest(),
-                    .stack_weight_gradients = weight_gradients == "stacked"};
+                    .stack_weight_gradients = weight_gradients == "stacked",
+                    .recompute = recompute};
   spec.optimizer.muon = optimizer == "muon";
   return spec;
 }
@@ -360,7 +375,7 @@ double flops_per_step(const Settings& settings) {
   const Workload workload(spec, Backend::cuda);
   double sum = 0;
   for (const int depth : settings.depths) sum += workload.step(depth).flops;
-  return sum * settings.accumulate / static_cast<double>(settings.depths.size());
+  return sum * settings.accumulate * settings.ranks / static_cast<double>(settings.depths.size());
 }
 
 Json model_layer(const Settings& settings) { return select(settings, Key::kModel); }

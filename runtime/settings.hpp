@@ -31,11 +31,13 @@ struct Settings {
 
   std::vector<std::string> data, eval;
   std::string token_format = "auto";
+  std::string text_field;
   std::string init;
   std::int64_t seed = 1;
   int batch = 10;
   int seq_len = 512;
   int accumulate = 1;
+  int ranks = 1;
   std::int64_t eval_bytes = 102400;
 
   std::int64_t log_every = 100;
@@ -45,6 +47,8 @@ struct Settings {
 
   std::string kernels = "auto";
   std::string weight_gradients = "stacked";
+  bool recompute = false;
+  std::int64_t max_skipped_steps = 100;
 
   /// Sets the keys of `layer`, after those of the preset that it names, if any.
   void apply(const Json& layer);
@@ -52,7 +56,7 @@ struct Settings {
   void resolve();
   [[nodiscard]] Json to_json() const;
 
-  [[nodiscard]] int rows_per_step() const { return batch * accumulate; }
+  [[nodiscard]] int rows_per_step() const { return batch * accumulate * ranks; }
   [[nodiscard]] int deepest() const { return depths.back(); }
   [[nodiscard]] bool trains_mean_of(int depth) const {
     return model.dual_trajectory ? depth <= deepest() : std::ranges::binary_search(depths, depth);

@@ -23,8 +23,8 @@ Stepper::Stepper(Engine& engine, const RowOrder& rows, Finished finished)
 
 void Stepper::submit(const Step& step, bool alone) {
   // Submitting in bursts finds the caches warm, and lets the thread sleep in between.
-  if (engine_.full()) {
-    while (engine_.in_flight() > ops::Ring::kSlots / 2) collect();
+  if (engine_.in_flight() >= lead_) {
+    while (engine_.in_flight() > lead_ / 2) collect();
   }
   {
     // The name says which graph, and so selects all steps of a depth; the outer range selects one step.
@@ -47,6 +47,9 @@ void Stepper::collect() {
   const Outcome outcome = engine_.collect();
   const Step step = pending_.front();
   pending_.pop_front();
+  constexpr double kLongestLeadNs = 5e8;
+  lead_ = static_cast<std::size_t>(std::clamp<double>(
+      kLongestLeadNs / static_cast<double>(outcome.ended_ns - outcome.began_ns), 2, ops::Ring::kSlots));
   timer_.record({step.number, step.depth, outcome.began_ns, outcome.ended_ns, outcome.host_us});
   const StepResult result = engine_.workload().step_result(step.depth, outcome.values, step.shortcut);
   last_loss_[step.depth] = result.loss;
@@ -86,7 +89,7 @@ std::vector<profiling::HistoryRow> Stepper::history(const char* source, const Se
                   {"warm_from_step", warm->from_step},
                   {"warm_steps", warm->steps},
                   {"tokens_per_s", 1e3 * settings.rows_per_step() * settings.seq_len / warm->median_ms},
-                  {"tflops", 1e-9 * job.flops / warm->median_ms}});
+                  {"tflops", 1e-9 * job.flops * settings.ranks / warm->median_ms}});
       if (gpu) row.update({{"host_us", warm->host_us}, {"gpu_busy_pct", warm->busy_pct}});
     }
     rows.push_back(profiling::as_stored(row));

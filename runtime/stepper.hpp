@@ -29,7 +29,7 @@ class Stepper {
   /// Make it as soon as the engine is ready: that is when start-up ends.
   Stepper(Engine& engine, const RowOrder& rows, Finished finished);
 
-  /// Waits only if the ring is full. With `alone`, also for this step, inside its NVTX range.
+  /// Waits only if it is far ahead. With `alone`, also for this step, inside its NVTX range.
   void submit(const Step& step, bool alone = false);
   /// Waits for all steps. The time until the next one is not counted.
   void drain();
@@ -46,6 +46,7 @@ class Stepper {
   const RowOrder& rows_;
   Finished finished_;
   double startup_s_;
+  std::size_t lead_ = 4;  // most steps in flight: few if they are long, since a pause must wait for them
   std::deque<Step> pending_;
   profiling::StepTimer timer_;
   std::map<int, double> last_loss_;

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "profiling/nvtx.hpp"
+#include "runtime/corpus_paths.hpp"
 #include "runtime/metrics.hpp"
+#include "runtime/saver.hpp"
 #include "runtime/schedule.hpp"
 #include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
@@ -17,30 +19,65 @@ namespace {
 
 namespace fs = std::filesystem;
 
+const Ranks& ranks_of(const TrainRequest& request) {
+  static const Ranks alone;
+  return request.ranks != nullptr ? *request.ranks : alone;
+}
+
+/// A run that goes on with another number of ranks keeps its rows per step, unless `given` says how to split them.
+Json split_among(int ranks, const Settings& saved, const Layers& given) {
+  if (ranks == saved.ranks || names(given, "batch") || names(given, "accumulate")) return Json::object();
+  if (saved.rows_per_step() % ranks != 0)
+    refuse("the {} rows of this run's steps cannot be split among {} ranks", saved.rows_per_step(), ranks);
+  const int rows = saved.rows_per_step() / ranks;
+  int batch = std::min(saved.batch, rows);
+  while (rows % batch != 0) --batch;
+  return {{"batch", batch}, {"accumulate", rows / batch}};
+}
+
 /// Everything about a run that can be settled, and refused, without a device.
 struct Run {
-  Run(const TrainRequest& request, const Notify& notify) : folder(request.out), existed(folder.holds_run()) {
+  Run(const TrainRequest& request, const Notify& notify)
+      : ranks(ranks_of(request)), folder(request.out), existed(folder.holds_run()) {
     const profiling::Range range("open run");
     if (!request.history.empty()) profiling::check_appendable(request.history);
     Layers layers = request.layers;
+    layers.push_back({{"ranks", ranks.count}});
     if (existed) {
-      folder.lock();
+      if (leads()) folder.lock();
       profiling::check_appendable(folder.history());
       layers.insert(layers.begin(), read_toml(folder.config()));
+      const Settings last = make_settings({layers.front()});
+      layers.push_back(split_among(ranks.count, last, request.layers));
       saved = folder.newest(notify);
       settings = make_settings(layers);
       if (saved) progress = saved->progress();
-      check_same_run(saved ? saved->settings() : make_settings({layers.front()}), settings, progress.step);
+      check_same_run(saved ? saved->settings() : last, settings, progress.step);
     }
     if (!saved && !request.branch_from.empty()) branch(open_model(request.branch_from, notify), layers);
     if (!saved) settings = start.emplace(layers, notify).settings;
+    if (!request.history.empty() && !lies_in(request.history, request.out))
+      check_outside_data(request.history, settings.to_json());
 
     const bool names_data = names(request.layers, "data") || names(request.layers, "eval");
     if (finished() && !names_data) return;  // a finished run needs no data
     dataset = open_dataset(settings);
+    if (!saved) check_held_apart(dataset, settings);
     adopt("training data", progress.data_digest, dataset.training);
     adopt("held-out data", progress.eval_digest, dataset.held_out);
     progress.unit = dataset.training.unit();
+  }
+
+  [[nodiscard]] bool leads() const { return ranks.index == 0; }
+
+  /// Also keeps the first rank from changing the folder before all have read it.
+  void check_ranks_agree(const Device& device) const {
+    const std::string own = hash_of(bytes_of(fmt::format("{} {} {} {}", settings.to_json().dump(), progress.step,
+                                                         progress.data_digest, device.backend == Backend::cuda)));
+    std::string first = own;
+    ranks.broadcast(std::as_writable_bytes(std::span(first)));
+    if (ranks.any(first != own))
+      refuse("the ranks differ in their settings, data, checkpoint or kind of device; all must see the same files");
   }
 
   [[nodiscard]] bool finished() const { return progress.step == settings.steps; }
@@ -48,6 +85,7 @@ struct Run {
   /// The log and the best score start afresh.
   void branch(std::unique_ptr<Checkpoint> mainline, Layers layers) {
     layers.insert(layers.begin(), {mainline->settings().to_json(), Json{{"keep_steps", Json::array()}}});
+    if (!existed) layers.push_back(split_among(ranks.count, mainline->settings(), {layers.begin() + 2, layers.end()}));
     settings = make_settings(layers);
     check_branch(*mainline, settings);
     progress = mainline->progress();
@@ -65,6 +103,7 @@ struct Run {
       throw std::invalid_argument(fmt::format("the {} of this run was {}, and cannot change to {}", what, was, digest));
   }
 
+  const Ranks& ranks;
   RunFolder folder;
   bool existed;
   bool branched = false;  // just now
@@ -75,8 +114,9 @@ struct Run {
   Dataset dataset;
 };
 
-WorkloadSpec with_scoring(const Run& run) {
+WorkloadSpec with_scoring(const Run& run, const Ranks* ranks) {
   WorkloadSpec spec = run.settings.workload();
+  spec.ranks = ranks;
   if (run.dataset.held_out.size() > 0) spec.score_depth = run.settings.deepest();
   return spec;
 }
@@ -88,8 +128,9 @@ class Trainer {
         run_(run),
         settings_(run.settings),
         observer_(observer),
-        rows_(run.dataset.training, settings_),
-        engine_(with_scoring(run), request.options.device, settings_.executor_options(request.options.launch)),
+        rows_(run.dataset.training, settings_, run.ranks.index),
+        engine_(with_scoring(run, request.ranks), request.options.device,
+                settings_.executor_options(request.options.launch)),
         interval_(run.progress.interval),
         first_step_(run.progress.step + 1),
         last_step_(std::min(settings_.steps, request.stop_after.value_or(settings_.steps))) {
@@ -99,12 +140,14 @@ class Trainer {
     } else {
       run.saved->load(engine_, engine_.workload().state());
     }
+    if (!run.leads()) return;
     open_folder();
-    if (run.branched) save(false, false, true);  // so that it goes on without its mainline
+    if (run.branched) save({.latest = true});  // so that it goes on without its mainline
   }
 
   TrainResult train() {
     announce();
+    observer_.started();
     Stepper stepper(engine_, rows_,
                     [&](const Stepper::Step& step, const StepResult& result) { absorb(stepper, step, result); });
     began_ = std::chrono::steady_clock::now();
@@ -118,16 +161,23 @@ class Trainer {
                      step >= profile_from && step <= profile_to);
       if (step == profile_to) engine_.executor().set_profiler(false);
 
-      const bool last = step == last_step_ || (request_.interrupted != nullptr && *request_.interrupted);
+      const bool last = step == last_step_ || run_.ranks.any(request_.interrupted != nullptr && *request_.interrupted);
+      saver_.check(false);
       const bool scores = due(step, settings_.eval_every) && run_.dataset.held_out.size() > 0;
       const bool saves = due(step, settings_.ckpt_every) || last;
       const bool keeps = std::ranges::binary_search(settings_.keep_steps, step);
       if (!scores && !saves && !keeps) continue;
       stepper.drain();
-      save(scores && score_is_best(), keeps, saves);
+      if (run_.leads()) save({scores && score_is_best(), keeps, saves});
       if (last) break;
     }
+    saver_.check(true);
+    if (run_.leads()) conclude(stepper);
+    return {run_.progress.step, run_.finished(), stepper.times(), run_.progress.step < last_step_};
+  }
 
+ private:
+  void conclude(const Stepper& stepper) const {
     const auto rows = stepper.history("train", settings_, request_.options);
     profiling::append_history(run_.folder.history(), rows);
     if (!request_.history.empty() &&
@@ -138,10 +188,8 @@ class Trainer {
       observer_.message(fmt::format("warning: {} steps were skipped because their loss or gradient was not finite",
                                     interval_.skipped_in_run()));
     }
-    return {run_.progress.step, run_.progress.step == settings_.steps, stepper.times()};
   }
 
- private:
   [[nodiscard]] bool due(Index step, Index every) const {
     return step == settings_.steps || (every > 0 && step % every == 0);
   }
@@ -186,6 +234,13 @@ class Trainer {
   void absorb(const Stepper& stepper, const Stepper::Step& step, const StepResult& result) {
     run_.progress.step = step.number;
     interval_.add(result);
+    skipped_in_a_row_ = result.skipped ? skipped_in_a_row_ + 1 : 0;
+    if (skipped_in_a_row_ == settings_.max_skipped_steps) {
+      throw std::runtime_error(fmt::format(
+          "the loss or gradient was not finite in steps {} to {}, so the run stops; its checkpoints are whole",
+          step.number - skipped_in_a_row_ + 1, step.number));
+    }
+    if (!run_.leads()) return;
     const auto done = static_cast<double>(step.number - first_step_ + 1);
     if (!result.skipped) recent_loss_ += (result.loss - recent_loss_) * std::max(1 / done, 0.1);
     const double step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count() / done;
@@ -216,17 +271,10 @@ class Trainer {
     return true;
   }
 
-  /// The latest goes last: a run resumed from it will not come by this step again.
-  void save(bool as_best, bool as_kept, bool as_latest) {
-    if (!as_best && !as_kept && !as_latest) return;
-    const profiling::Range range("save");
-    metrics_->sync();
+  void save(Saver::Names names) {
+    if (!names.best && !names.kept && !names.latest) return;
     run_.progress.interval = interval_.save();
-    const Snapshot snapshot(engine_, settings_, run_.progress);
-    const RunFolder& folder = run_.folder;
-    if (as_best) snapshot.write(folder.checkpoint("best"));
-    if (as_kept) snapshot.write(folder.checkpoint(fmt::format("step-{}", run_.progress.step)));
-    if (as_latest) snapshot.write(folder.checkpoint("latest"), folder.checkpoint("previous"));
+    saver_.save(engine_, settings_, run_.progress, run_.folder, metrics_.value(), names);
   }
 
   const TrainRequest& request_;
@@ -238,14 +286,19 @@ class Trainer {
   Interval interval_;
   Index first_step_, last_step_;
   std::optional<File> metrics_;
+  Saver saver_;
+  Index skipped_in_a_row_ = 0;
   std::chrono::steady_clock::time_point began_;
   double recent_loss_ = 0;
 };
 
 }  // namespace
 
-TrainResult train(const TrainRequest& request, TrainObserver& observer) {
+TrainResult train(const TrainRequest& request, TrainObserver& of_first_rank) {
+  TrainObserver nobody;
+  TrainObserver& observer = ranks_of(request).index == 0 ? of_first_rank : nobody;
   Run run(request, [&](const std::string& text) { observer.message(text); });
+  run.check_ranks_agree(request.options.device);
   const Index done = run.progress.step;
   if (run.finished()) {
     observer.message(fmt::format("the run in {} is already finished, at step {}", request.out.string(), done));

@@ -17,6 +17,8 @@ struct TrainRequest {
   std::optional<std::pair<Index, Index>> profile_steps;  ///< the first and the last to bracket for Nsight
   const std::atomic<bool>* interrupted = nullptr;        ///< optional: once true, the run saves and pauses
   std::filesystem::path branch_from;  ///< optional: a new run goes on from this MODEL, with its settings
+  const Ranks* ranks =
+      nullptr;  ///< optional: all make the same request, and only the first writes, scores and is observed
 };
 
 struct TrainStatus {
@@ -33,6 +35,8 @@ class TrainObserver {
  public:
   virtual ~TrainObserver() = default;
   virtual void message(const std::string& /*text*/) {}
+  /// Nothing more can be refused, and the first step comes next.
+  virtual void started() {}
   virtual void stepped(const TrainStatus& /*status*/) {}
   /// A line of metrics.jsonl about training, and the timers so far.
   virtual void logged(const Json& /*record*/, const std::vector<profiling::DepthTimes>& /*times*/) {}
@@ -43,9 +47,10 @@ struct TrainResult {
   Index step = 0;
   bool finished = false;
   std::vector<profiling::DepthTimes> times;
+  bool interrupted = false;  ///< on any rank
 };
 
 /// Bad input is refused, with a std::invalid_argument, before anything is written.
-TrainResult train(const TrainRequest& request, TrainObserver& observer);
+TrainResult train(const TrainRequest& request, TrainObserver& of_first_rank);
 
 }  // namespace rondo

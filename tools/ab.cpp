@@ -18,8 +18,8 @@ class Ab final : public Command {
            "your own arms instead, a [section] of settings each; the first is the reference");
     option("--seeds", seeds_, "N", "how many, counting up from --seed; 5 by default");
     option("--budget", budget_, "NAME", "what the arms get equally: steps, the default, or flops");
-    takes_settings({"data", "eval", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer", "log_every",
-                    "eval_every", "eval_bytes", "ckpt_every"});
+    takes_settings({"data", "eval", "text_field", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer",
+                    "log_every", "eval_every", "eval_bytes", "ckpt_every"});
     takes_device();
   }
 

@@ -11,7 +11,8 @@ class Bench final : public Command {
   explicit Bench(CLI::App& parent)
       : Command(parent, "bench", "Time real training steps, cold and warm: --steps of them at each depth",
                 "rondo bench --preset small --depths 1,4") {
-    takes_settings({"data", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer", "depths"});
+    takes_settings(
+        {"data", "text_field", "steps", "batch", "seq_len", "accumulate", "seed", "lr", "optimizer", "depths"});
     option("--history", history_, "FILE", "where the rows are appended; history.tsv by default");
     takes_note();
     takes_device();

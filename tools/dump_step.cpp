@@ -1,3 +1,4 @@
+#include "runtime/corpus_paths.hpp"
 #include "runtime/step_dump.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
@@ -21,13 +22,9 @@ class DumpStep final : public Command {
     const Start start(layers(), say);
     if (start.settings.data.empty())
       throw std::invalid_argument("there is nothing to train on: name a file with --data");
-    std::vector<std::filesystem::path> inputs(start.settings.data.begin(), start.settings.data.end());
-    if (start.init) inputs.push_back(start.init->path());
-    for (const auto& input : inputs) {
-      if (std::error_code missing; std::filesystem::equivalent(input, out_, missing)) {
-        throw std::invalid_argument("--out would overwrite " + input.string());
-      }
-    }
+    check_outside_data(out_, start.settings.to_json());
+    if (start.init && lies_in(out_, start.init->path()))
+      refuse("--out would overwrite {}", start.init->path().string());
     const StepDump dump = dump_step(start, Corpus(start.settings.data, start.settings), device(), launch());
     dump.write(out_);
     say("wrote " + out_);

@@ -15,7 +15,7 @@ class Eval final : public Command {
     takes_model();
     option("--data", data_, "PATH", "files to score; the run's own held-out data by default");
     option("--eval-depths", depths_, "1,2,..", "1 to the deepest trained by default; deeper ones are extrapolated");
-    takes_settings({"batch", "seq_len", "eval_bytes"});
+    takes_settings({"text_field", "batch", "seq_len", "eval_bytes"});
     takes_exit();
     takes_device();
     takes_launch();

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "runtime/build_info.hpp"
 #include "tools/options.hpp"
@@ -41,6 +42,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if standard error itself is gone
   using namespace rondo::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
   try {
     return run(argc, argv);
   } catch (const std::invalid_argument& error) {

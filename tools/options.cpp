@@ -72,7 +72,7 @@ void Command::takes_settings(std::initializer_list<const char*> flags) {
       continue;
     }
     const auto keep = [this, name](const std::string& text) {
-      flags_[name] = name == "init" ? Json(text) : parse_value(name, text);
+      flags_[name] = name == "init" || name == "text_field" ? Json(text) : parse_value(name, text);
     };
     CLI::Option* added = app_.add_option_function<std::string>(flag, keep, key.help)->type_name("VALUE");
     if (name != "depths") continue;
@@ -130,7 +130,8 @@ Layers Command::layers() const {
     const std::string name = trimmed(assignment.substr(0, equals));
     assigned[name] = parse_value(name, trimmed(assignment.substr(equals + 1)));
   }
-  all.insert(all.end(), {assigned, flags_});
+  if (assigned.contains("ranks")) refuse("ranks is not for --set: start that many processes, with mpirun or srun");
+  all.insert(all.end(), {assigned, flags_, Json{{"ranks", 1}}});
   return all;
 }
 
@@ -154,6 +155,8 @@ const std::atomic<bool>* pause_on_signals() {
   action.sa_handler = [](int /*signal*/) { interrupted = true; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGUSR1, &action, nullptr);
   return &interrupted;
 }
 

@@ -69,7 +69,8 @@ class Command {
 /// Refuses an `out` that is already a file of another kind.
 void check_overwritable(const std::filesystem::path& out, std::string_view extension);
 
-/// From now on SIGINT and SIGTERM set this, so that a run can save. A second signal ends the program at once.
+/// From now on SIGINT and SIGTERM set this, so that a run can save. A second one ends the program at once. SIGUSR1 only
+/// ever sets it.
 const std::atomic<bool>* pause_on_signals();
 
 using MakeCommand = std::unique_ptr<Command>(CLI::App&);

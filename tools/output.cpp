@@ -1,5 +1,6 @@
 #include "tools/output.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -16,6 +17,27 @@ std::string held_back;
 bool status_shown = false;
 bool line_open = false;
 
+struct Log {
+  void write(std::string_view bytes) {
+    waiting += bytes;
+    if (!file && (ready.empty() || std::filesystem::exists(ready))) file.emplace(path, O_WRONLY | O_CREAT | O_APPEND);
+    if (file) file->write(bytes_of(std::exchange(waiting, {})));
+  }
+
+  std::filesystem::path path, ready;
+  std::string waiting;
+  std::optional<File> file;
+};
+
+std::unique_ptr<Log> kept_log;
+
+/// A log that fails is dropped, so that the error can be said.
+void write_log(std::string_view bytes) {
+  std::unique_ptr<Log> log = std::move(kept_log);
+  if (log) log->write(bytes);
+  kept_log = std::move(log);
+}
+
 void write(std::FILE* stream, std::string_view bytes) {
   if (std::exchange(status_shown, false)) std::fputs("\r\033[K", stderr);
   if (!held_back.empty()) say(std::exchange(held_back, {}));
@@ -23,6 +45,7 @@ void write(std::FILE* stream, std::string_view bytes) {
   if (stream == stderr && std::exchange(line_open, false) && isatty(STDOUT_FILENO) != 0) std::fputc('\n', stderr);
   if (stream == stdout) line_open = !bytes.ends_with('\n');
   std::fwrite(bytes.data(), 1, bytes.size(), stream);
+  if (bytes.ends_with('\n')) write_log(bytes);
   if (std::fflush(stream) != 0 && stream == stdout)
     throw std::system_error(errno, std::generic_category(), "cannot print");
 }
@@ -36,11 +59,27 @@ void emit(std::FILE* stream, std::string line, const char* end = "\n") {
 
 void say(const std::string& text) { emit(stderr, text); }
 
+void keep_log(const std::filesystem::path& file, const std::filesystem::path& ready) {
+  kept_log = std::make_unique<Log>();
+  kept_log->path = file;
+  kept_log->ready = ready;
+  write_log("");
+}
+
+void end_log() {
+  write_log("");
+  kept_log.reset();
+}
+
 void say_first(std::string text) { held_back = std::move(text); }
 
 void say_error(const std::string& text) {
   held_back.clear();
-  say("rondo: " + text);
+  try {
+    say("rondo: " + text);
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): only the log has failed, and the error has been said
+  }
 }
 
 void show_status(const std::string& text) {

@@ -1,6 +1,7 @@
 // Results go to standard output, and messages to standard error.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ void say(const std::string& text);
 void say_first(std::string text);
 /// Says why the program stops.
 void say_error(const std::string& text);
+
+/// From now on, all but status lines is appended to `file` too. It is held back until `ready` exists, if that is given.
+void keep_log(const std::filesystem::path& file, const std::filesystem::path& ready = {});
+/// For when the streams themselves go there.
+void end_log();
 
 /// A line of standard error that the next message or status replaces. Only for a terminal.
 void show_status(const std::string& text);

@@ -7,7 +7,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 packages=(g++ cmake ninja-build pkg-config git libopenblas-openmp-dev libcli11-dev libfmt-dev nlohmann-json3-dev
-          libtomlplusplus-dev libxxhash-dev libgtest-dev libgmock-dev libbenchmark-dev)
+          libtomlplusplus-dev libxxhash-dev zlib1g-dev liblzma-dev libzstd-dev xz-utils zstd procps
+          libgtest-dev libgmock-dev libbenchmark-dev)
 if command -v dpkg-query >/dev/null; then
   missing=()
   for package in "${packages[@]}"; do

@@ -1,4 +1,4 @@
-"""The MoEs with every ablation setting, position by position. Only check.py uses it; the peer that is timed is moe.py."""
+"""The MoEs with every ablation setting, position by position, for check.py. The peer that is timed is moe.py."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,5 +1,5 @@
 """Runs check.py over `rondo dump-step` at every depth, with both optimizers, from fresh and from trained weights, and
-at lengths that end inside a chunk and a block; and over each MoE with each ablation. Exits 1 if any step is over a limit.
+at lengths that end inside a chunk and a block; and over each MoE and ablation. Exits 1 if any step is over a limit.
 """
 
 import argparse
@@ -39,11 +39,15 @@ class Case:
 
 
 def looped_cases(device: str) -> Iterator[Case]:
-    for length, depth, optimizer, trained in itertools.product(LENGTHS, (4, 3, 2, 1), ("muon", "adamw"), ("", "looped")):
+    for length, depth, optimizer, trained in itertools.product(
+        LENGTHS, (4, 3, 2, 1), ("muon", "adamw"), ("", "looped")
+    ):
         shape = f"--seq-len {length} --batch {math.ceil(TOKENS / length)}"
         yield Case(f"--preset nano {shape} --depth {depth} --optimizer {optimizer}", trained)
     for seed in (1, 2, 3, 4):  # which draw every shortcut
-        yield Case(f"--preset nano --batch 2 --seed {seed} --set dual_trajectory=true", trained="looped" * (seed % 2 == 0))
+        yield Case(
+            f"--preset nano --batch 2 --seed {seed} --set dual_trajectory=true", trained="looped" * (seed % 2 == 0)
+        )
     yield Case("--preset nano --batch 2 --set anchor_weight=0.1", trained="looped")
     yield Case("--preset nano --batch 2 --accumulate 2 --set decider=true", trained="looped")
     yield Case("--preset nano --batch 2 --depth 3 --set dual_trajectory=true --set anchor_weight=1 --set decider=true")

@@ -113,8 +113,16 @@ void Block::read_out(const Tensor& states, const Tensor& outputs, const Tensor& 
 Predictions Block::iterate(const Tensor& tokens, int depth) {
   Predictions t{layers::embed(model.pass, tokens, model.parameters["embed"]),
                 model.pass.program.activation("states", depth * tokens.cols, model.config.d_model)};
-  for (int n = 0; n < depth; ++n)
-    finish(mix(n == 0 ? t.embedded : t.states.slice(n - 1, depth), n), n, t.states.slice(n, depth));
+  for (int n = 0; n < depth; ++n) {
+    const auto iteration = [t, n, depth](Block& block) {
+      block.finish(block.mix(n == 0 ? t.embedded : t.states.slice(n - 1, depth), n), n, t.states.slice(n, depth));
+      return t.states.slice(n, depth);
+    };
+    // The last iteration's activations are needed at once, so there is nothing to gain by dropping them.
+    model.pass.training() && n + 1 < depth
+        ? model.pass.segment([=, own = Block(model)]() mutable { return iteration(own); })
+        : iteration(*this);
+  }
   return t;
 }
 

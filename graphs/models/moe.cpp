@@ -137,6 +137,15 @@ Predictions MoeStack::predict(const Tensor& tokens) {
 }
 
 Tensor MoeStack::run_stage(const Stage& stage, Tensor h) {
+  for (const Stage::Layer& layer : stage.layers) {
+    h = model.pass.training()
+            ? model.pass.segment([=, own = MoeStack(*this)]() mutable { return own.run_layer(stage, layer, h); })
+            : run_layer(stage, layer, h);
+  }
+  return h;
+}
+
+Tensor MoeStack::run_layer(const Stage& stage, const Stage::Layer& layer, Tensor h) {
   Pass& pass = model.pass;
   const ModelConfig& c = model.config;
   std::optional<layers::Gains> scale;
@@ -152,19 +161,17 @@ Tensor MoeStack::run_stage(const Stage& stage, Tensor h) {
   };
   const int length = stage.latent ? std::max(model.seq_len / c.latent_group, 1) : model.seq_len;
   const HeadShape shape{h.rows / length, length, c.attn_heads, stored_head_dim(c), stored_head_dim(c) - c.head_dim};
-  for (const Stage::Layer& layer : stage.layers) {
-    const auto own = [&](const char* name) -> const Parameter& { return model.parameters[layer.attention + name]; };
-    const auto shared = [&](const char* name) -> const Parameter& { return model.parameters[layer.experts + name]; };
-    add_branch("attention_norm", own("norm"), [&](const Tensor& x, const Tensor& residual) {
-      const Tensor mixed = pass.program.activation("attention", x.rows, shape.width());
-      attend(shape, layers::linear(pass, "qkv", x, own("qkv")), {own("q_norm"), own("k_norm")}, stage.latent, mixed);
-      return layers::linear(pass, "attention_out", mixed, own("out"), {.residual = residual});
-    });
-    add_branch("moe_norm", own("moe_norm"), [&](const Tensor& x, const Tensor& residual) {
-      return layers::experts(pass, x, {shared("router"), shared("ffn_in"), shared("ffn_out")}, c.active_experts, loads,
-                             residual);
-    });
-  }
+  const auto own = [&](const char* name) -> const Parameter& { return model.parameters[layer.attention + name]; };
+  const auto shared = [&](const char* name) -> const Parameter& { return model.parameters[layer.experts + name]; };
+  add_branch("attention_norm", own("norm"), [&](const Tensor& x, const Tensor& residual) {
+    const Tensor mixed = pass.program.activation("attention", x.rows, shape.width());
+    attend(shape, layers::linear(pass, "qkv", x, own("qkv")), {own("q_norm"), own("k_norm")}, stage.latent, mixed);
+    return layers::linear(pass, "attention_out", mixed, own("out"), {.residual = residual});
+  });
+  add_branch("moe_norm", own("moe_norm"), [&](const Tensor& x, const Tensor& residual) {
+    return layers::experts(pass, x, {shared("router"), shared("ffn_in"), shared("ffn_out")}, c.active_experts, *loads,
+                           residual);
+  });
   return h;
 }
 

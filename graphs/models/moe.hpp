@@ -42,7 +42,7 @@ class MoeStack {
   Predictions run(const Tensor& tokens);
 
   ModelPass model;
-  layers::RouterLoads loads;
+  std::shared_ptr<layers::RouterLoads> loads = std::make_shared<layers::RouterLoads>();
 
  protected:
   /// The rows of `qkv` are latents if `latent`.
@@ -59,6 +59,7 @@ class MoeStack {
 
  private:
   Tensor run_stage(const Stage& stage, Tensor h);
+  Tensor run_layer(const Stage& stage, const Stage::Layer& layer, Tensor h);
 };
 
 }  // namespace rondo

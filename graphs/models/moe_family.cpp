@@ -34,11 +34,11 @@ class MoeObjective final : public Objective {
     const float share = 1 / static_cast<float>(micro_batches_);
     MoeStack stack(model);
     const Tensor h = stack.run(batch.tokens).outputs;
-    stack.loads.balance(pass, {.share = share,
-                               .weight = static_cast<float>(config_.balance_weight),
-                               .loss = report.col_range(micro_batches_ + batch.index, 1),
-                               .picks = report.col_range(losses(), loads()),
-                               .accumulate = batch.index > 0});
+    stack.loads->balance(pass, {.share = share,
+                                .weight = static_cast<float>(config_.balance_weight),
+                                .loss = report.col_range(micro_batches_ + batch.index, 1),
+                                .picks = report.col_range(losses(), loads()),
+                                .accumulate = batch.index > 0});
     const float of_token = share / static_cast<float>(h.rows);
     const Tensor nats = layers::readout(pass, h, p["final_norm"], p["head"],
                                         {.targets = batch.targets, .weights = {of_token}, .logits = batch.logits});

@@ -25,6 +25,7 @@ void gain_gradient(Pass& pass, const std::string& name, const Gains& gains, ops:
 }  // namespace
 
 Tensor RouterLoads::add(Pass& pass, const ops::Route& route) {
+  if (pass.repeating()) return pressure_;
   const Tensor own = make_tensor("loads", DType::f32, 1, route.tallies.rows);
   pass.program.add("load", ops::SumRows{route.tallies, own, 1 / static_cast<float>(route.logits.rows)});
   loads_ = loads_ ? stack(loads_, own) : own;

@@ -15,15 +15,10 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Parameters& parameters
 }
 
 void Optimizer::measure_rows(Program& program) const {
-  constexpr int kLeastRows = 4096;
-  int begin = 0;
-  for (const Parameter& parameter : parameters_.all()) {
-    const int end = parameter.end_row;
-    if (end > sums_.cols || (end - begin < kLeastRows && end < sums_.cols)) continue;
+  for (const auto& [begin, end] : parameters_.stretches(sums_.cols)) {
     const Tensor momentum = begin < muon_rows_ ? first_.row_range(begin, std::min(end, muon_rows_) - begin) : Tensor{};
     program.add("clip", ops::RowProducts{parameters_.gradients.row_range(begin, end - begin), momentum,
                                          sums_.col_range(begin, end - begin)});
-    begin = end;
   }
 }
 

@@ -110,6 +110,16 @@ Index Parameters::count() const {
   return total;
 }
 
+std::vector<std::pair<int, int>> Parameters::stretches(int end) const {
+  constexpr int kLeastRows = 4096;
+  std::vector<std::pair<int, int>> all;
+  for (int begin = 0; const Parameter& p : all_) {
+    if (p.end_row == end || (p.end_row < end && p.end_row - begin >= kLeastRows))
+      all.emplace_back(std::exchange(begin, p.end_row), p.end_row);
+  }
+  return all;
+}
+
 int Parameters::first_row(Role role) const {
   const auto found = std::ranges::find_if(all_, [&](const Parameter& p) { return p.spec.role >= role; });
   return found == all_.end() ? values.rows : found->first_row;

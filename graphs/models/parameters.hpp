@@ -95,6 +95,9 @@ class Parameters {
   /// The first flat row of parameters with this role or a later one.
   [[nodiscard]] int first_row(Role role) const;
 
+  /// The flat rows up to `end` in ranges of whole parameters, each large enough for an op of its own.
+  [[nodiscard]] std::vector<std::pair<int, int>> stretches(int end) const;
+
   Tensor values, rounded, gradients;
 
  private:

@@ -21,9 +21,29 @@ bool written_before(std::vector<Tensor>& written, const Tensor& tensor) {
 
 void Pass::on_backward(std::function<void()> step) { steps_.push_back(std::move(step)); }
 
+void Pass::run_steps() {
+  const auto steps = std::exchange(steps_, {});
+  for (const auto& step : steps | std::views::reverse) step();
+}
+
+Tensor Pass::segment(const std::function<Tensor()>& layers) {
+  if (!options_.recompute) return layers();
+  const std::size_t earlier_steps = steps_.size();
+  Tensor result = layers();
+  steps_.resize(earlier_steps);
+  on_backward([=, this] {
+    repeating_ = true;
+    const Tensor again = layers();
+    repeating_ = false;
+    if (again.buffer != result.buffer) set_gradient(again, gradient(result));
+    run_steps();
+  });
+  return result;
+}
+
 void Pass::backward() {
   require(training(), "only a training pass goes backward");
-  for (const auto& step : steps_ | std::views::reverse) step();
+  run_steps();
   require(skips_.empty(), "a norm takes the gradient of every residual connection");
 
   ops::SumPartials sum;

@@ -16,6 +16,8 @@ struct PassOptions {
   bool accumulate = false;
   /// Whether a matrix that is used several times gets its gradient from one product over all uses.
   bool stack_weight_gradients = false;
+  /// Whether the activations inside a `segment` are dropped, and made again for its backward pass.
+  bool recompute = false;
 };
 
 /// Where a backward op puts its share of a gradient.
@@ -34,6 +36,11 @@ class Pass {
   /// `step` will be called by `backward`, after the steps of all later layers.
   void on_backward(std::function<void()> step);
   void backward();
+
+  /// Returns what `layers` does. Under `recompute` it is called again, in the backward pass, so it must hold all that
+  /// it uses, and is `repeating` then.
+  Tensor segment(const std::function<Tensor()>& layers);
+  [[nodiscard]] bool repeating() const { return repeating_; }
 
   /// The gradient of an activation lies at the same place in a twin of its buffer, so parts of a tensor need no copies.
   Contribution contribute(const Tensor& activation);
@@ -86,7 +93,10 @@ class Pass {
 
   Partials& partials_of(const Parameter& parameter);
 
+  void run_steps();
+
   PassOptions options_;
+  bool repeating_ = false;
   std::vector<std::function<void()>> steps_;
   std::map<const Buffer*, Twin> twins_;
   std::map<Key, Tensor> skips_;

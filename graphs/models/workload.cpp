@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/collective/average.hpp"
 #include "profiling/nvtx.hpp"
 
 namespace rondo {
@@ -85,7 +86,9 @@ Job Workload::make_step(StepKind kind, const Objective& objective) {
 
   for (int micro = 0; micro < spec_.accumulate; ++micro) {
     Pass pass(job.program, constants_,
-              {.accumulate = micro > 0, .stack_weight_gradients = spec_.stack_weight_gradients});
+              {.accumulate = micro > 0,
+               .stack_weight_gradients = spec_.stack_weight_gradients && !spec_.recompute,
+               .recompute = spec_.recompute});
     objective.append(
         model_in(pass, spec_.seq_len),
         {micro, input.tokens.col_range(micro * tokens, tokens), input.targets.col_range(micro * tokens, tokens),
@@ -93,12 +96,29 @@ Job Workload::make_step(StepKind kind, const Objective& objective) {
         figures);
     pass.backward();
   }
+  if (spec_.ranks != nullptr) average(job.program, figures);
   optimizer_.append(job.program, constants_,
                     {figures.col_range(0, objective.losses()), input.rate, results.col_range(0, ops::kVerdictSize)});
   end(job, results);
   job.flops = family_.flops != nullptr ? 3 * family_.flops(spec_.model, spec_.seq_len) * input.tokens.cols
                                        : job.program.flops();
   return job;
+}
+
+// In the order in which the backward pass finishes the gradients, so that sending them overlaps it.
+void Workload::average(Program& program, const Tensor& figures) const {
+  std::multimap<std::ptrdiff_t, Tensor> by_last_writer;
+  for (const auto& [begin, end] : parameters_.stretches(parameters_.values.rows)) {
+    const Tensor stretch = parameters_.gradients.row_range(begin, end - begin);
+    const auto last = std::find_if(program.ops().rbegin(), program.ops().rend(), [&](const Op& op) {
+      return std::ranges::any_of(op.footprint.writes,
+                                 [&](const Tensor& t) { return t.buffer == stretch.buffer && overlap(t, stretch); });
+    });
+    by_last_writer.emplace(program.ops().rend() - last, stretch);
+  }
+  const Tensor turn = make_tensor("the turn to average", DType::i32, 1, 1, Residence::persistent);
+  for (const auto& [writer, stretch] : by_last_writer) program.add("average", ops::Average{spec_.ranks, stretch, turn});
+  program.add("average", ops::Average{spec_.ranks, figures, turn});
 }
 
 StepResult Workload::step_result(int depth, std::span<const float> values, int shortcut) const {

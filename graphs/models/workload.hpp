@@ -6,6 +6,7 @@
 #include "graphs/memory_plan.hpp"
 #include "graphs/models/looped_inference.hpp"
 #include "graphs/models/optimizer.hpp"
+#include "kernels/collective/ranks.hpp"
 #include "kernels/ring/ring.hpp"
 
 namespace rondo {
@@ -33,7 +34,9 @@ struct WorkloadSpec {
       ops::ExitRule::none;               ///< by which tokens stop; with a scoring pass, there is an exiting one too
   std::optional<DecodingSpec> decoding;  ///< of `batch` rows
   bool stack_weight_gradients = false;
-  bool keep_logits = false;  ///< so that they can be read after a step
+  bool recompute = false;
+  const Ranks* ranks = nullptr;  ///< optional: a step averages its gradients and figures over them
+  bool keep_logits = false;      ///< so that they can be read after a step
   PlanOptions plan;
 };
 
@@ -97,6 +100,7 @@ class Workload {
   [[nodiscard]] std::map<StepKind, Step> make_objectives() const;
   [[nodiscard]] ops::Ring make_ring() const;
   Job make_step(StepKind kind, const Objective& objective);
+  void average(Program& program, const Tensor& figures) const;
   Job make_scoring(bool exiting);
   Job make_decoding(int depth);
 

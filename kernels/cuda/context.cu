@@ -1,6 +1,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "kernels/collective/nccl.hpp"
 #include "kernels/cuda/context.hpp"
 #include "kernels/gemm/blas.hpp"
 
@@ -19,7 +20,7 @@ void check(cudaError_t status, std::source_location where) {
                            ": " + cudaGetErrorString(status));
 }
 
-CudaContext::CudaContext(int device, bool portable) {
+CudaContext::CudaContext(int device, bool portable, const Ranks* ranks) {
   check(cudaSetDevice(device));
   check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
   int major = 0;
@@ -42,6 +43,7 @@ CudaContext::CudaContext(int device, bool portable) {
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   stream_.reset(stream);
   blas_ = std::make_unique<Blas>(architecture);
+  if (ranks != nullptr) nccl_ = std::make_unique<Nccl>(*ranks);
 }
 
 CudaContext::~CudaContext() = default;

@@ -22,6 +22,8 @@ template <class Handle, auto kRelease>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
 
 class Blas;
+class Nccl;
+class Ranks;
 
 class CudaContext {
  public:
@@ -29,13 +31,15 @@ class CudaContext {
   static constexpr int kPortableSharedBytes = 99 * 1024;
 
   /// With `portable`, ops take the path of other GPUs on a Hopper too.
-  CudaContext(int device, bool portable);
+  CudaContext(int device, bool portable, const Ranks* ranks = nullptr);
   ~CudaContext();
   CudaContext(const CudaContext&) = delete;
   CudaContext& operator=(const CudaContext&) = delete;
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] Blas& blas() const { return *blas_; }
+  /// Only with `ranks`.
+  [[nodiscard]] Nccl& nccl() const { return *nccl_; }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   /// Whether kernels may use wgmma, TMA, clusters and all of Hopper's shared memory.
   [[nodiscard]] bool hopper() const { return hopper_; }
@@ -45,6 +49,7 @@ class CudaContext {
  private:
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::unique_ptr<Blas> blas_;
+  std::unique_ptr<Nccl> nccl_;
   int multiprocessors_ = 0;
   bool hopper_ = false;
   bool overlaps_launches_ = false;

@@ -130,6 +130,25 @@ TEST_P(Model, SplittingOrStackingAStepOnlyChangesItsRounding) {
   }
 }
 
+TEST_P(Model, RecomputingChangesNoBit) {
+  EXPECT_EQ(train_mixed(GetParam(), spec_of({{"recompute", true}}), 12),
+            train_mixed(GetParam(), spec_of({{"weight_gradients", "each"}}), 12));
+}
+
+// On a GPU this puts NCCL in the graph.
+TEST_P(Model, AveragingOverOneRankChangesNoBit) {
+  const Ranks alone;
+  WorkloadSpec spec = spec_of();
+  spec.ranks = &alone;
+  EXPECT_EQ(train_mixed(GetParam(), spec, 40), train_mixed(GetParam(), spec_of(), 40));
+  if (device().backend == Backend::cpu) return;
+  const auto with = make(spec), without = make(spec_of());
+  const auto kernels = [](const Engine& engine) {
+    return engine.executor().kernels(engine.workload().step(4).program);
+  };
+  EXPECT_EQ(kernels(*with), kernels(*without) + 2);
+}
+
 TEST_P(Model, ScoringGivesTheLossesOfTraining) {
   WorkloadSpec spec = spec_of();
   spec.score_depth = 4;

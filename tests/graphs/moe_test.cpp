@@ -1,6 +1,7 @@
 // The whole step of each MoE, and its decoding, on each way to run it.
 #include <numeric>
 
+#include "graphs/dependencies.hpp"
 #include "runtime/selftest.hpp"
 #include "tests/support/support.hpp"
 
@@ -145,6 +146,15 @@ TEST_P(Moe, SplittingAStepOnlyChangesItsRounding) {
   }
 }
 
+TEST_P(Moe, RecomputingChangesNoBit) {
+  for (const Json& architecture : architectures()) {
+    const auto kept = make(spec_of(architecture, {{"weight_gradients", "each"}})),
+               again = make(spec_of(architecture, {{"recompute", true}}));
+    EXPECT_EQ(step(*again, 0, 0).objective, step(*kept, 0, 0).objective);
+    EXPECT_TRUE(bits_of(gradients_of(*again)) == bits_of(gradients_of(*kept))) << architecture;
+  }
+}
+
 TEST_P(Moe, DecodingGivesTheLogitsOfTheFullPass) {
   constexpr int kPositions = 5 * DecodingSpec::kRun + 1;
   for (Json architecture : architectures()) {
@@ -183,6 +193,33 @@ TEST_P(Moe, DecodingGivesTheLogitsOfTheFullPass) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Moe, ::testing::Values(kCpu, kGraph, kPortable), EachWay::name);
+
+TEST(Ranks, AverageTheLastLayersWhileTheFirstAreStillGoingBackward) {
+  const Ranks alone;
+  WorkloadSpec spec = make_settings({Json{{"preset", "moe-base"}}}).workload();
+  spec.ranks = &alone;
+  const Workload workload(spec, Backend::cuda);
+  const std::vector<Op>& ops = workload.step(1).program.ops();
+  const auto first = std::ranges::find(ops, "average", &Op::name) - ops.begin();
+  const std::size_t awaited = std::ranges::max(dependencies(workload.step(1).program)[first]);
+  EXPECT_GE(std::ranges::count(std::span(ops).subspan(awaited), "experts.backward", &Op::name), 6);
+}
+
+TEST(Recompute, FitsBaseAndTheLadderOnConsumerCards) {
+  const auto gib = [](const Json& layer) {
+    return static_cast<double>(Workload(make_settings({layer}).workload(), Backend::cuda).plan().device_bytes()) /
+           (1 << 30);
+  };
+  EXPECT_GT(gib({{"preset", "base"}, {"batch", 64}}), 16);
+  EXPECT_LT(gib({{"preset", "base"}, {"batch", 64}, {"recompute", true}}), 14);
+  EXPECT_LT(gib({{"preset", "moe-loop"}, {"recompute", true}}), 0.7 * gib({{"preset", "moe-loop"}}));
+  EXPECT_LT(gib({{"preset", "moe-loop"}}), 10);
+  const WorkloadSpec large = make_settings({Json{{"preset", "base"}, {"batch", 64}}}).workload();
+  EXPECT_THAT(what_would_fit(large, Backend::cuda, Index{15} << 30),
+              ::testing::StartsWith("--set recompute=true would fit"));
+  EXPECT_THAT(what_would_fit(large, Backend::cuda, Index{4} << 30),
+              ::testing::StartsWith("--batch 16 --accumulate 4 --set recompute=true"));
+}
 
 TEST(MoeGraphAndStream, GiveTheSameBitsAtFullSize) {
   if (const std::string why = unavailable(kGraph); !why.empty()) GTEST_SKIP() << why;

@@ -50,6 +50,15 @@ TEST_F(Checkpoints, AnyCutOrFlippedBitIsRefused) {
   }
 }
 
+TEST(Snapshot, RefusesWeightsThatAreNotFinite) {
+  const Settings settings = make_settings({tiny_model()});
+  Engine engine(settings.workload(), choose_device("cpu"));
+  const StateTensor gain = engine.workload().parameters()["final_norm"].state();
+  engine.write(gain, std::vector(gain.tensor.size(), INFINITY));
+  EXPECT_THAT([&] { Snapshot(engine, settings, {}); },
+              ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("final_norm is not finite")));
+}
+
 TEST_F(Checkpoints, ALaterFormatIsNamedAsSuch) {
   std::string content = read_file(file);
   const std::string version = R"("format_version":"1")";

@@ -34,9 +34,6 @@ TEST(Corpus, RefusesWhatIsNotPlainData) {
   const auto opening = [](const std::string& file) { return [=] { Corpus(std::array{file}, Settings()); }; };
   EXPECT_THAT(opening(scratch / "absent"), Refuses("absent", "No such file"));
   EXPECT_THAT(opening(scratch.write("blank", "")), Refuses("blank is empty"));
-  EXPECT_THAT(opening(scratch / "."), Refuses("folder"));
-  EXPECT_THAT(opening(scratch.write("a.txt", "\xFD\x37zXZ\0...."s)), Refuses("compressed", "xz -dc"));
-  EXPECT_THAT(opening(scratch.write("b.txt", "\x1F\x8B\x08....")), Refuses("gzip"));
   EXPECT_THAT(opening(scratch.write("c.txt", "BZh91AY&SY....")), Refuses("bzip2"));
   EXPECT_NO_THROW(opening(scratch.write("d.gz", "BZh is how this text begins"))());
 }

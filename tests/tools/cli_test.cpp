@@ -34,7 +34,7 @@ TEST_F(Cli, BadInputGetsOneLineAndLeavesNothingBehind) {
            {"eval text", "not a whole rondo checkpoint"},
            {"eval run --eval-depths 17", "depth 17 is out of range"},
            {"dump-step --config tiny.toml --data text --depth 5 --out run", "depth 5 is out of range"},
-           {"dump-step --config tiny.toml --data text --out text", "overwrite"},
+           {"dump-step --config tiny.toml --data text --out text", "into the data"},
            {"history", "history.tsv"},
            {"selftest --device cpu", "needs a GPU"},
            {"trian", "trian"},
