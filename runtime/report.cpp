@@ -127,7 +127,7 @@ class Report {
         curve.points.push_back(
             {number(d.at("depth")), number(judged_bpb(d)), 2 * std::fmax(number(d.at("paired_se")), 0)});
       }
-      depths_.series.push_back(curve);
+      if (curve.points.size() > 1) depths_.series.push_back(curve);
       sections_ += element("h3", fmt::format("Depths at step {}, on {} held-out {}s", cell(scores["step"]),
                                              cell(scores.at("bytes")), unit_of(scores).item())) +
                    html_of(depth_table(scores));
@@ -177,7 +177,9 @@ class Report {
       add_curves(RunFolder(first), curve.name + ", " + first.filename().string());
     }
     sections_ += element("h2", folder.string()) + html_of(arm_table(experiment)) + html_of(budget_table(experiment)) +
-                 element("p", arm_conclusion(experiment)) + curves.svg();
+                 element("p", arm_conclusion(experiment));
+    if (std::ranges::any_of(curves.series, [](const Series& s) { return s.points.size() > 1; }))
+      sections_ += curves.svg();
   }
 
   /// A line for each kind of work that was timed more than once, against its own first time.

@@ -19,6 +19,11 @@ if (($# == 0)); then
   (cd "$root" && find kernels graphs profiling runtime tools tests benches docs -type f -not -name '*.pyc' -print0 |
     sort -z | xargs -0 cat) >"$text"
 fi
+for format in gz:gzip xz:xz zst:zstd; do  # its size and its start are needed below
+  [[ $text == *.${format%:*} ]] || continue
+  "${format#*:}" -dc -- "$text" >"$folder/unpacked"
+  text=$folder/unpacked
+done
 bytes=$(stat -c %s -- "$text")
 data=(--data "$text")
 if ((bytes > 0 && bytes < 81920)); then  # too little for rondo to hold blocks out by itself

@@ -50,9 +50,11 @@ class Generate final : public Command {
                             .exit = exit_policy(),
                             .device = device(),
                             .launch = launch()};
-    request.sampling = {
-        static_cast<float>(temperature_.value_or(1)), static_cast<int>(top_k_.value_or(request.sampling.top_k)),
-        static_cast<float>(top_p_.value_or(1)), static_cast<std::uint64_t>(make_settings(request.layers).seed)};
+    Settings given;  // not the model's, whose seed is that of its training
+    for (const Json& layer : request.layers) given.apply({{"seed", layer.value("seed", Json(given.seed))}});
+    request.sampling = {static_cast<float>(temperature_.value_or(1)),
+                        static_cast<int>(top_k_.value_or(request.sampling.top_k)),
+                        static_cast<float>(top_p_.value_or(1)), static_cast<std::uint64_t>(given.seed)};
     const bool streams = !json && prompts_.empty();
     const Generation result = generate(request, say, [&](std::size_t /*row*/, std::string_view piece) {
       if (streams) print_raw(piece);

@@ -107,6 +107,12 @@ shapes() {
 --set d_model=776 --set d_ffn=4104 --set kda_heads=11 --set attn_heads=12 --set kv_heads=3
 --set head_dim=32 --set kda_heads=16 --set attn_heads=16 --set kv_heads=4
 --set head_dim=128 --set kda_heads=4 --set attn_heads=4 --set kv_heads=1
+--preset moe-base-nano
+--preset moe-base --batch 3 --seq-len 777
+--preset moe-base --set experts=8 --set active_experts=2 --set d_expert=1000
+--preset moe-base --set experts=250 --set layers=4
+--preset moe-base --optimizer muon
+--preset moe-base --set head_dim=176
 END
 }
 

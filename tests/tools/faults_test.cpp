@@ -104,7 +104,7 @@ TEST_F(Faults, WhatARunWritesIsNeverTrainedOn) {
   const Ran ran = script(R"(set -e
     mkdir d; cp text d
     $train --out whole; train=${train/--data text}
-    $train --data d --out d/runs/a --stop-after 15 --log d/runs/a/out.log; rondo train --out d/runs/a
+    $train --data d --out d/runs/a --stop-after 15 --log d/runs/a/out.log; rondo train --out d/runs/a --device cpu
     $train --data d --out d/runs/b
     cmp d/runs/a/metrics.jsonl whole/metrics.jsonl; cmp d/runs/b/metrics.jsonl whole/metrics.jsonl
     for written in '--log d/x.log' '--history d/h.tsv' '--log text'; do $train --data d text --out c $written || echo refused $?; done

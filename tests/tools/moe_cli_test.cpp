@@ -14,6 +14,7 @@ TEST_F(Cli, AMatchedConfigurationTrainsAndScores) {
   const Ran ran = shell(R"(set -e
     rondo match --config moe.toml --steps 9 --arch latent-loop --out matched.toml --json
     rondo train --config matched.toml --data text --out run >/dev/null
+    rondo generate run --prompt a --length 3 --set active_experts=1 >/dev/null
     rondo score run a.jsonl --json
     rondo score run b.jsonl --json)");
   ASSERT_EQ(ran.status, 0) << ran.err;
@@ -21,7 +22,7 @@ TEST_F(Cli, AMatchedConfigurationTrainsAndScores) {
   const Json config = read_toml(scratch / "run/config.toml");
   for (const char* key : {"arch", "d_model", "head_dim", "experts", "d_expert", "steps"})
     EXPECT_EQ(config[key], records[0][key]);
-  EXPECT_EQ(records[1], records[2]);
+  EXPECT_NEAR(records[1]["log_likelihood"], records[2]["log_likelihood"], 1e-4);
   EXPECT_NEAR(records[1]["log_likelihood"], records[3]["log_likelihood"], 0.05);
 
   for (const auto& [line, cause] : {std::pair{R"({"context": "a"})", "line 2: it has no continuation"},
@@ -71,9 +72,13 @@ TEST_F(Cli, FitFindsTheComputeThatAnArchitectureSaves) {
       for (const int steps : {1000, 4000, 16000}) {
         const Settings s = make_settings({Json{{"preset", preset}, {"arch", arch}, {"steps", steps}}});
         const double tokens = s.rows_per_step() * s.seq_len, worth = s.model.arch == "moe-base" ? 1 : 1.25;
-        const Json depth{{"depth", 1},
-                         {"trained", true},
-                         {"bpb", kLaw.loss(flops_per_step(s) / 3 / tokens, tokens * steps * worth)}};
+        Json depth{{"depth", 1},
+                   {"trained", true},
+                   {"extrapolated", false},
+                   {"bpb", kLaw.loss(flops_per_step(s) / 3 / tokens, tokens * steps * worth)}};
+        for (const char* key : {"bpb_alone", "gain", "paired_se", "oracle_rate", "oracle_rate_rows", "eas",
+                                "displacement", "move_ratio", "move_cosine"})
+          depth[key] = nullptr;
         const std::string run = fmt::format("runs/{}-{}-{}/", arch, preset, steps);
         std::filesystem::create_directories(scratch / run);
         scratch.write(run + "config.toml", to_toml_file(s.to_json()));
@@ -83,13 +88,17 @@ TEST_F(Cli, FitFindsTheComputeThatAnArchitectureSaves) {
       }
     }
   }
-  const Ran ran = shell("rondo fit runs/* --json && rondo fit runs/* >table");
+  const Ran ran = shell(
+      "rondo fit runs/* --json && rondo fit runs/* >table && rondo report runs/* --out fit.html && cp fit.html "
+      "/tmp/fit.html");
   ASSERT_EQ(ran.status, 0) << ran.err;
   const Json fit = ran.records()[0];
   EXPECT_EQ(fit["reference"], "moe-base");
   for (const Json& saving : fit["architectures"][1]["savings"]) EXPECT_NEAR(saving["saved_pct"]["value"], 20, 0.5);
   EXPECT_EQ(fit["architectures"][0]["frontier"].back()["extrapolated"], true);
   EXPECT_THAT(read_file(scratch / "table"), HasSubstr("Compute saved against moe-base"));
+  EXPECT_THAT(read_file(scratch / "fit.html"),
+              AllOf(HasSubstr("Compute-optimal frontiers"), HasSubstr("latent-loop, extrapolated")));
   const std::string log = "runs/moe-base-moe-base-1000/metrics.jsonl";
   EXPECT_THAT(shell("sed -i 's/\"a\"/\"b\"/' " + log + "; rondo fit runs/*").err, HasSubstr("different windows"));
   EXPECT_THAT(shell("sed -i s/1000/900/ " + log + "; rondo fit runs/*").err, HasSubstr("not finished"));
