@@ -7,7 +7,7 @@
 namespace rondo {
 
 Corpus corpus_for_timing(const Settings& settings) {
-  if (!settings.data.empty()) return Corpus(settings.data, settings);
+  if (!settings.data.empty()) return {settings.data, settings};
   const Random random(settings.seed);
   std::vector<std::byte> bytes(std::size_t{1} << 22);
   for (std::size_t i = 0; i < bytes.size(); ++i) {

@@ -89,7 +89,10 @@ void CorpusFile::prefetch(Index first, Index count) const {
 
 void CorpusFile::read(Index first, std::span<int> ids) const {
   const Bytes from = stored(first, std::ssize(ids));
-  if (width_ == 1) return widen<std::uint8_t>(from, ids);
+  if (width_ == 1) {
+    widen<std::uint8_t>(from, ids);
+    return;
+  }
   width_ == 2 ? widen<std::uint16_t>(from, ids) : widen<int>(from, ids);
   const auto wrong = std::ranges::find_if(ids, [&](int id) { return id < 0 || id >= vocab_; });
   if (wrong == ids.end()) return;

@@ -152,7 +152,9 @@ ScalingFit::ScalingFit(std::span<const ScalingPoint> points, unsigned seed) {
 }
 
 bool ScalingFit::extrapolates(const ScalingPoint& p) const {
-  return !(p.flops >= least_.flops && p.flops <= most_.flops && p.tokens >= least_.tokens && p.tokens <= most_.tokens);
+  const bool inside =
+      p.flops >= least_.flops && p.flops <= most_.flops && p.tokens >= least_.tokens && p.tokens <= most_.tokens;
+  return !inside;
 }
 
 }  // namespace rondo

@@ -19,8 +19,8 @@ struct ScalingLaw {
   [[nodiscard]] double loss(double flops, double tokens) const;
   /// The best use of that much compute.
   [[nodiscard]] ScalingPoint optimum(double compute) const;
-  /// The least compute that reaches `loss`; infinite if none does.
-  [[nodiscard]] double compute_for(double loss) const;
+  /// The least compute that reaches the `wanted` loss; infinite if none does.
+  [[nodiscard]] double compute_for(double wanted) const;
 
   double e = 0, a = 0, alpha = 0, k = 0, beta = 0;
 };

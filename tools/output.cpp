@@ -77,8 +77,8 @@ void say_error(const std::string& text) {
   held_back.clear();
   try {
     say("rondo: " + text);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): only the log has failed, and the error has been said
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // Only the log has failed, and the error has been said.
   }
 }
 

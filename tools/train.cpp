@@ -101,7 +101,10 @@ class Train final : public Command, TrainObserver {
     const std::filesystem::path kind = std::filesystem::path(log_).extension();
     if (inside && kind != ".log" && kind != ".txt") refuse("a log inside the run's folder must end in .log or .txt");
     const RunFolder folder(out_);
-    if (inside) return keep_log(log_, folder.config());
+    if (inside) {
+      keep_log(log_, folder.config());
+      return;
+    }
     Layers all = layers();
     if (folder.holds_run()) {
       all.push_back(read_toml(folder.config()));

@@ -3,18 +3,21 @@
 
 #include "runtime/trainer.hpp"
 
+namespace {
+
 struct Printer : rondo::TrainObserver {
   void stepped(const rondo::TrainStatus& status) override { std::cout << status.step << ": " << status.loss << '\n'; }
 };
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::invalid_argument("usage: train TEXT OUT");
   const rondo::Json settings{{"preset", "nano"}, {"steps", 5}, {"data", argv[1]}};
   Printer printer;
-  return rondo::train({.out = argv[2], .layers = {settings}, .options = {rondo::choose_device("auto")}}, printer)
-                 .finished
-             ? 0
-             : 1;
+  const auto result =
+      rondo::train({.out = argv[2], .layers = {settings}, .options = {rondo::choose_device("auto")}}, printer);
+  return result.finished ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

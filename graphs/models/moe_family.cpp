@@ -91,7 +91,7 @@ class DecodingStack final : public MoeStack {
  public:
   DecodingStack(const ModelPass& model_pass, DecodingState& state) : MoeStack(model_pass), state_(state) {}
 
- private:
+ protected:
   void attend(const HeadShape& heads, const Tensor& qkv, const layers::AttentionParameters& gains, bool latent,
               const Tensor& out) override {
     const ModelConfig& c = model.config;
@@ -130,6 +130,7 @@ class DecodingStack final : public MoeStack {
     return write.fine;
   }
 
+ private:
   DecodingState& state_;
   Tensor group_;
   int caches_ = 0;

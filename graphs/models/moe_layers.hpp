@@ -34,9 +34,8 @@ struct Gains {
   float offset = 0;
   std::optional<Parameter> learned;
 
-  operator ops::Gains() const {
-    return {offset, learned ? learned->value : Tensor{}};
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator ops::Gains() const { return {offset, learned ? learned->value : Tensor{}}; }
 };
 
 Tensor pool(Pass& pass, const std::string& name, const Tensor& x, const ops::Grouping& grouping, const Gains& gains);

@@ -4,8 +4,10 @@
 #include "kernels/gemm/portable_gemm.cuh"
 #include "kernels/swiglu/epilogues.cuh"
 
+#pragma nv_diag_suppress declared_but_not_referenced  // only Hopper calls some of what follows
+
 namespace rondo::ops {
-namespace experts {
+namespace {
 
 using tiles::kBox;
 using tiles::kSide;
@@ -137,7 +139,7 @@ struct StoreGradient {
 };
 
 template <class Problem, class Epilogue>
-void launch(CudaContext& context, const Problem& problem, const Epilogue& epilogue) {
+void launch_grouped(CudaContext& context, const Problem& problem, const Epilogue& epilogue) {
   if (context.hopper()) {
     tiles::launch_fused(context, problem, problem.most_pairs, epilogue);
   } else {
@@ -151,33 +153,30 @@ void for_tiles_across(int tiles, Launch launch) {
   tiles % 2 == 0 ? launch.template operator()<2>() : launch.template operator()<1>();
 }
 
-}  // namespace experts
-
-using experts::BySlot;
+}  // namespace
 
 void Experts::launch(CudaContext& context) const {
-  experts::for_tiles_across(gated.cols / tiles::kBox, [&]<int kAbreast> {
-    experts::launch(context,
-                    BySlot<false, true, kAbreast>(context, routes, x, weight_in, gated.cols, tiles::kBox, gated.cols),
-                    swiglu::Forward<true>{hidden, gated, routes.weight_of});
+  for_tiles_across(gated.cols / tiles::kBox, [&]<int kAbreast> {
+    launch_grouped(context,
+                   BySlot<false, true, kAbreast>(context, routes, x, weight_in, gated.cols, tiles::kBox, gated.cols),
+                   swiglu::Forward<true>{hidden, gated, routes.weight_of});
   });
-  experts::launch(context, BySlot<false, false>(context, routes, gated, weight_out, parts.cols),
-                  experts::StoreRows{parts});
+  launch_grouped(context, BySlot<false, false>(context, routes, gated, weight_out, parts.cols), StoreRows{parts});
 }
 
 void ExpertsBackward::launch(CudaContext& context) const {
   const Experts& f = forward;
   // Never abreast: its epilogue is too long to leave the tensor cores idle for.
-  experts::launch(context, BySlot<true, true>(context, f.routes, dy, f.weight_out, f.gated.cols),
-                  swiglu::Backward<true>{f.hidden, f.gated, f.routes.weight_of, d_log_weights});
-  experts::launch(context, BySlot<true, false>(context, f.routes, f.hidden, f.weight_in, d_parts.cols),
-                  experts::StoreRows{d_parts});
+  launch_grouped(context, BySlot<true, true>(context, f.routes, dy, f.weight_out, f.gated.cols),
+                 swiglu::Backward<true>{f.hidden, f.gated, f.routes.weight_of, d_log_weights});
+  launch_grouped(context, BySlot<true, false>(context, f.routes, f.hidden, f.weight_in, d_parts.cols),
+                 StoreRows{d_parts});
 }
 
 void ExpertGradient::launch(CudaContext& context) const {
-  experts::for_tiles_across(ceil_div(by_slot.cols, tiles::kSide), [&]<int kAbreast> {
-    experts::launch(context, experts::ByExpert<kAbreast>(context, *this),
-                    experts::StoreGradient{gradient.slice(0, routes.experts()), transposed, accumulate});
+  for_tiles_across(ceil_div(by_slot.cols, tiles::kSide), [&]<int kAbreast> {
+    launch_grouped(context, ByExpert<kAbreast>(context, *this),
+                   StoreGradient{gradient.slice(0, routes.experts()), transposed, accumulate});
   });
 }
 

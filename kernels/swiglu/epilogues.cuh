@@ -75,6 +75,12 @@ struct Backward {
   View<const float> weights;
   View<float> d_log_weights;  ///< a row of partial sums for each column of tiles
 
+  /// Sums the parts of the 16 lanes that share a row.
+  __device__ void record(const tiles::Work& work, int row, float part, bool writes) const {
+    const float sum = sum_lanes<16>(part);
+    if (writes) d_log_weights[work.col / tiles::kSide][row] = sum;
+  }
+
   /// Returns this piece's part of the gradient of the weight's logarithm.
   __device__ float apply(int row, int col, const Packed8& gate, const Packed8& product, const Packed8& d_out,
                          float weight) const {
@@ -114,10 +120,7 @@ struct Backward {
           if (inside(i))
             part =
                 apply(row + 2 * i, col, gate[i], product[i], load_packed(result.piece(own + 2 * i, piece * 8)), weight);
-          if constexpr (kWeighted) {
-            part = sum_lanes<16>(part);
-            if (piece == 0 && inside(i)) d_log_weights[work.col / tiles::kSide][row + 2 * i] = part;
-          }
+          if constexpr (kWeighted) record(work, row + 2 * i, part, piece == 0 && inside(i));
         }
       }
     });

@@ -3,10 +3,12 @@
 #include "kernels/swiglu/epilogues.cuh"
 #include "kernels/swiglu/swiglu.hpp"
 
-namespace rondo::ops {
-namespace swiglu {
+#pragma nv_diag_suppress declared_but_not_referenced  // only Hopper calls some of what follows
 
-inline constexpr int kThreads = 256;
+namespace rondo::ops {
+namespace {
+
+constexpr int kThreads = 256;
 
 /// Tile n of a row starts at column n `step`.
 template <bool kDownB>
@@ -45,7 +47,7 @@ __global__ void swiglu_elementwise(Pass pass) {
 }
 
 template <bool kDownB, class Pass>
-void launch(CudaContext& context, const Gemm& product, int step, int gap, const Pass& pass) {
+void launch_with(CudaContext& context, const Gemm& product, int step, int gap, const Pass& pass) {
   if (context.hopper()) {
     const Dense<kDownB> problem(context, product, pass.out.cols, step, gap);
     tiles::launch_fused(context, problem, problem.pairs(), pass);
@@ -56,14 +58,14 @@ void launch(CudaContext& context, const Gemm& product, int step, int gap, const 
   launch_kernel(context, swiglu_elementwise<Pass>, {blocks, kThreads}, pass);
 }
 
-}  // namespace swiglu
+}  // namespace
 
 void Swiglu::launch(CudaContext& context) const {
-  swiglu::launch<false>(context, product(), tiles::kBox, out.cols, swiglu::Forward<false>{hidden, out});
+  launch_with<false>(context, product(), tiles::kBox, out.cols, swiglu::Forward<false>{hidden, out});
 }
 
 void SwigluBackward::launch(CudaContext& context) const {
-  swiglu::launch<true>(context, product(), tiles::kSide, tiles::kBox, swiglu::Backward<false>{hidden, out});
+  launch_with<true>(context, product(), tiles::kSide, tiles::kBox, swiglu::Backward<false>{hidden, out});
 }
 
 }  // namespace rondo::ops
