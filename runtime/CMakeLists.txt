@@ -7,12 +7,11 @@ add_custom_target(rondo_build_info
 
 rondo_library(rondo_runtime
   SOURCES
-    bench.cpp checkpoint.cpp corpus.cpp dataset.cpp files.cpp metrics.cpp profile.cpp run_folder.cpp safetensors.cpp
-    schedule.cpp scoring.cpp comparison.cpp experiment.cpp plot.cpp report.cpp tables.cpp
-    evaluation.cpp exit_policy.cpp frontier.cpp generation.cpp statistics.cpp verdict.cpp
-    selftest.cpp settings.cpp settings_text.cpp step_dump.cpp stepper.cpp trainer.cpp
-        corpus_file.cpp presets.cpp matching.cpp scaling.cpp scaling_law.cpp likelihood.cpp export.cpp lines.cpp
-    corpus_paths.cpp decompress.cpp launcher.cpp saver.cpp unpack.cpp
+    bench.cpp checkpoint.cpp comparison.cpp corpus.cpp corpus_file.cpp corpus_paths.cpp dataset.cpp decompress.cpp
+    evaluation.cpp exit_policy.cpp experiment.cpp export.cpp files.cpp frontier.cpp generation.cpp launcher.cpp
+    likelihood.cpp lines.cpp matching.cpp metrics.cpp plot.cpp presets.cpp profile.cpp report.cpp run_folder.cpp
+    safetensors.cpp saver.cpp scaling.cpp scaling_law.cpp schedule.cpp scoring.cpp selftest.cpp settings.cpp
+    settings_text.cpp statistics.cpp step_dump.cpp stepper.cpp tables.cpp trainer.cpp unpack.cpp verdict.cpp
     ${build_info}
   USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash
        PkgConfig::Compression Threads::Threads)

@@ -3,18 +3,26 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/files.hpp"
 #include "runtime/refusal.hpp"
 
 namespace rondo {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 
-/// A run's log is created first, and is empty until its settings are there.
+bool mentions(const fs::path& file, std::string_view text) {
+  return fs::is_regular_file(file) && MappedFile(file).text().find(text) != std::string_view::npos;
+}
+
+/// Other programs' files have these names too, so their content decides.
 bool is_rondos_own(const fs::path& folder) {
-  const fs::path log = folder / "metrics.jsonl";
-  return (fs::exists(log) && (fs::exists(folder / "config.toml") || fs::is_empty(log))) ||
-         fs::exists(folder / "experiment.json") || fs::exists(folder / "CACHEDIR.TAG");
+  if (mentions(folder / "experiment.json", R"({"build":)") || fs::exists(folder / "CACHEDIR.TAG")) return true;
+  if (!fs::exists(folder / "metrics.jsonl")) return false;
+  // A run that has just begun has an empty log, and is writing its settings.
+  return fs::exists(folder / "config.toml"s.append(AtomicFile::kSuffix)) ||
+         mentions(folder / "config.toml", "eval_bytes = ");
 }
 
 /// `seen` keeps a link from leading into a folder twice.

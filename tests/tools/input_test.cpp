@@ -29,6 +29,14 @@ TEST_F(Input, AFolderIsItsFilesInAStableOrder) {
   EXPECT_THAT(reading("d/none"), Refuses("none", "no file"));
 }
 
+TEST_F(Input, AFolderIsNotTakenForARunByItsFileNames) {
+  ASSERT_EQ(shell("mkdir -p d/a d/b d/c; cd d; printf 1 >a/experiment.json; printf 2 >b/config.toml; "
+                  "printf 3 >b/metrics.jsonl; touch c/metrics.jsonl; printf 4 >c/text")
+                .status,
+            0);
+  EXPECT_EQ(content("d"), "1234");
+}
+
 TEST_F(Input, MoreFilesThanCanBeMappedAreOneCorpus) {
   std::filesystem::create_directory(scratch / "d");
   std::string all;
