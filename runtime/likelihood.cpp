@@ -1,5 +1,6 @@
 #include "runtime/likelihood.hpp"
 
+#include "runtime/length_groups.hpp"
 #include "runtime/lines.hpp"
 #include "runtime/scoring.hpp"
 
@@ -27,6 +28,8 @@ std::vector<int> ids_of(const Json& line, const char* field, const SavedModel& m
 struct Row {
   std::size_t example;
   Index begin, scored, end;
+
+  [[nodiscard]] Index length() const { return end - begin - 1; }
 };
 
 /// From the end backward, so that a continuation that fits gets all the context that there is room for.
@@ -47,31 +50,12 @@ int item_of(const Example& example, Index i) {
   return i < std::ssize(example.context) ? example.context[i] : example.continuation[i - std::ssize(example.context)];
 }
 
-}  // namespace
-
-std::vector<Example> read_examples(const std::filesystem::path& file, const SavedModel& model) {
-  std::vector<Example> examples;
-  for_each_line(file, [&](std::string_view text) {
-    if (is_blank(text)) return;
-    const Json line = parse_object(text);
-    examples.push_back({ids_of(line, "context", model), ids_of(line, "continuation", model)});
-    if (examples.back().context.empty())
-      refuse("context is empty, and the model needs a {} to start from", model.unit().item());
-  });
-  if (examples.empty()) refuse("{} has no line to score", file.string());
-  return examples;
-}
-
-std::vector<Likelihood> score_examples(const SavedModel& model, std::span<const Example> examples, const Device& device,
-                                       Launch launch) {
+/// Adds to `results`. The first row is the longest; the shorter it is, the more rows run at once.
+void score_rows(const SavedModel& model, std::span<const Example> examples, std::span<const Row> rows,
+                const Device& device, Launch launch, std::span<Likelihood> results) {
   const Settings& settings = model.settings;
-  const std::vector<Row> rows = rows_of(examples, settings.seq_len);
-  std::vector<Likelihood> results(examples.size());
-  if (rows.empty()) return results;
-  // Short examples take short rows, and more of them at once.
-  const Row longest = std::ranges::max(rows, {}, [](const Row& row) { return row.end - row.begin; });
   WorkloadSpec spec = model.workload();
-  spec.seq_len = static_cast<int>(longest.end - longest.begin - 1);
+  spec.seq_len = static_cast<int>(rows[0].length());
   spec.batch = static_cast<int>(std::min<Index>(settings.batch * settings.seq_len / spec.seq_len, std::ssize(rows)));
   const int depth = spec.score_depth = settings.deepest();
   Engine engine(spec, device, settings.executor_options(launch));
@@ -93,6 +77,37 @@ std::vector<Likelihood> score_examples(const SavedModel& model, std::span<const 
         }
         if (!std::isfinite(result.log_likelihood)) throw std::runtime_error("the model's losses are not finite");
       });
+}
+
+}  // namespace
+
+std::vector<Example> read_examples(const std::filesystem::path& file, const SavedModel& model) {
+  std::vector<Example> examples;
+  for_each_line(file, [&](std::string_view text) {
+    if (is_blank(text)) return;
+    const Json line = parse_object(text);
+    examples.push_back({ids_of(line, "context", model), ids_of(line, "continuation", model)});
+    if (examples.back().context.empty())
+      refuse("context is empty, and the model needs a {} to start from", model.unit().item());
+  });
+  if (examples.empty()) refuse("{} has no line to score", file.string());
+  return examples;
+}
+
+std::vector<Likelihood> score_examples(const SavedModel& model, std::span<const Example> examples, const Device& device,
+                                       Launch launch) {
+  constexpr Index kBatchesToStart = 64;  // what another engine is taken to cost
+  const Settings& settings = model.settings;
+  std::vector<Row> rows = rows_of(examples, settings.seq_len);
+  std::ranges::stable_sort(rows, std::greater{}, &Row::length);
+  std::vector<Index> lengths(rows.size());
+  std::ranges::transform(rows, lengths.begin(), &Row::length);
+  std::vector<Likelihood> results(examples.size());
+  std::span<const Row> left = rows;
+  for (const std::size_t size : length_groups(lengths, kBatchesToStart * settings.batch * settings.seq_len)) {
+    score_rows(model, examples, left.first(size), device, launch, results);
+    left = left.subspan(size);
+  }
   return results;
 }
 

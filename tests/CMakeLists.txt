@@ -5,7 +5,7 @@ add_executable(rondo_tests
   graphs/executor_test.cpp graphs/model_test.cpp graphs/moe_test.cpp graphs/plan_test.cpp
   runtime/checkpoint_test.cpp runtime/dataset_test.cpp runtime/profile_test.cpp runtime/settings_test.cpp
   runtime/trainer_test.cpp runtime/inference_test.cpp runtime/comparison_test.cpp
-  runtime/budget_test.cpp runtime/moe_runs_test.cpp
+  runtime/budget_test.cpp runtime/length_groups_test.cpp runtime/moe_runs_test.cpp
   tools/cli_test.cpp tools/moe_cli_test.cpp tools/faults_test.cpp tools/input_test.cpp tools/ranks_test.cpp)
 target_compile_definitions(rondo_tests PRIVATE RONDO_SOURCE="${PROJECT_SOURCE_DIR}")
 target_link_libraries(rondo_tests PRIVATE rondo_runtime GTest::gmock GTest::gtest_main)

@@ -143,6 +143,19 @@ TEST_P(Runs, ScoresAddUpAndAgreeWithEval) {
   EXPECT_EQ(found[6].tokens, 97);
 }
 
+TEST_P(Runs, ShortExamplesScoreTheSameBesideALongOne) {
+  start("run", moe("latent-loop"), {{"active_experts", 5}});
+  const double rounding = device().backend == Backend::cpu ? 1e-4 : 0.1;
+  const std::vector<Example> few{{{7}, {8}}, {{1}, ids_of(sample_text(50))}, {{9}, {3, 4}}};
+  std::vector<Example> many = few;
+  many.resize(1000, few[0]);  // enough for a group of their own
+  const auto alone = scored("run", few), together = scored("run", many);
+  for (std::size_t i = 0; i < many.size(); ++i) {
+    ASSERT_NEAR(together[i].log_likelihood, alone[i < 3 ? i : 0].log_likelihood, rounding);
+    ASSERT_EQ(together[i].tokens, std::ssize(many[i].continuation));
+  }
+}
+
 TEST_P(Runs, EveryTokenFormatGivesTheSameRun) {
   std::vector<int> ids = ids_of(sample_text(3000, 1));
   for (int& id : ids) id += 400;
