@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "runtime/refusal.hpp"
+
 namespace rondo {
 namespace {
 
@@ -59,7 +61,7 @@ Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), fil
     return DamagedCheckpoint(fmt::format("{} is not a whole rondo checkpoint: {}", path_.string(), why));
   };
   const auto field = [&](const char* name) {
-    if (!content_.metadata.contains(name)) throw std::invalid_argument(fmt::format("it has no {}", name));
+    if (!content_.metadata.contains(name)) refuse("it has no {}", name);
     return Json::parse(content_.metadata.at(name));
   };
   int version = 0;
@@ -69,8 +71,7 @@ Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), fil
     if (version == kFormatVersion) {
       const Json stored = field("checksums");
       for (const auto& sum : checksums(content_).get<std::map<std::string, std::string>>()) {
-        if (stored.value(sum.first, "") != sum.second)
-          throw std::invalid_argument(fmt::format("{} fails its checksum", sum.first));
+        if (stored.value(sum.first, "") != sum.second) refuse("{} fails its checksum", sum.first);
       }
       if (stored.size() != content_.tensors.size() + 1) throw std::invalid_argument("a tensor is missing");
       settings_ = make_settings({field("config")});
@@ -86,8 +87,7 @@ Checkpoint::Checkpoint(std::filesystem::path file) : path_(std::move(file)), fil
   } catch (const Json::exception&) {
     throw damaged("its metadata cannot be read");
   }
-  throw std::invalid_argument(fmt::format("{} has format version {}, and this rondo reads version {}", path_.string(),
-                                          version, kFormatVersion));
+  refuse("{} has format version {}, and this rondo reads version {}", path_.string(), version, kFormatVersion);
 }
 
 const StoredTensor& Checkpoint::tensor(const std::string& name, const std::vector<int>& shape) const {

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "runtime/corpus_paths.hpp"
+#include "runtime/refusal.hpp"
 
 namespace rondo {
 namespace {
@@ -28,8 +29,7 @@ Corpus::Corpus(std::span<const std::string> paths, const Settings& settings) {
   for (const std::string& name : files) {
     const auto file = std::make_shared<const CorpusFile>(name, settings, pieces_.size() < kMostMapped);
     if (!pieces_.empty() && file->has_tokens() != unit_.tokens) {
-      throw std::invalid_argument(
-          fmt::format("{} holds {}s, and {} holds {}s", files[0], unit_.item(), name, Unit{file->has_tokens()}.item()));
+      refuse("{} holds {}s, and {} holds {}s", files[0], unit_.item(), name, Unit{file->has_tokens()}.item());
     }
     unit_ = {file->has_tokens()};
     if (unit_.tokens) check_ids(*file, ceil_div(kCheckedIds, std::ssize(files)));

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 
+#include "runtime/refusal.hpp"
 #include "runtime/unpack.hpp"
 
 namespace rondo {
@@ -97,8 +98,8 @@ void CorpusFile::read(Index first, std::span<int> ids) const {
   const auto wrong = std::ranges::find_if(ids, [&](int id) { return id < 0 || id >= vocab_; });
   if (wrong == ids.end()) return;
   const Index index = first + (wrong - ids.begin());
-  throw std::invalid_argument(fmt::format("{} has the id {} at byte offset {} (token {}), and vocab is {}", name_,
-                                          *wrong, header_bytes_ + index * width_, index, vocab_));
+  refuse("{} has the id {} at byte offset {} (token {}), and vocab is {}", name_, *wrong,
+         header_bytes_ + index * width_, index, vocab_);
 }
 
 }  // namespace rondo

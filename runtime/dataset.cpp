@@ -5,6 +5,8 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/refusal.hpp"
+
 namespace rondo {
 
 Dataset hold_out(const Corpus& whole) {
@@ -32,8 +34,7 @@ Dataset open_dataset(const Settings& settings) {
     refuse("{} holds {}s, and the training data {}s", settings.eval[0], dataset.held_out.unit().item(),
            data.unit().item());
   if (dataset.held_out.size() < 2)
-    throw std::invalid_argument(
-        fmt::format("{} has one {}, and so none to predict", settings.eval[0], data.unit().item()));
+    refuse("{} has one {}, and so none to predict", settings.eval[0], data.unit().item());
   return dataset;
 }
 
@@ -54,9 +55,8 @@ RowOrder::RowOrder(Corpus corpus, const Settings& settings, int rank)
       first_own_(rank * own_rows_),
       rows_((corpus_.size() - 1) / settings.seq_len) {
   if (rows_ > 0) return;
-  throw std::invalid_argument(
-      fmt::format("the corpus is shorter than one row: it has {} {}s to train on, and seq_len {} needs {}",
-                  corpus_.size(), corpus_.unit().item(), seq_len_, seq_len_ + 1));
+  refuse("the corpus is shorter than one row: it has {} {}s to train on, and seq_len {} needs {}", corpus_.size(),
+         corpus_.unit().item(), seq_len_, seq_len_ + 1);
 }
 
 // A Feistel network permutes all numbers of some even count of bits. Applying it until the result is a row again

@@ -6,6 +6,7 @@
 
 #include "runtime/dataset.hpp"
 #include "runtime/frontier.hpp"
+#include "runtime/refusal.hpp"
 #include "runtime/verdict.hpp"
 
 namespace rondo {
@@ -17,9 +18,8 @@ Corpus own_held_out(const Checkpoint& model) {
   const Settings& settings = model.settings();
   Corpus held_out = settings.eval.empty() ? open_dataset(settings).held_out : Corpus(settings.eval, settings);
   if (held_out.digest() != model.progress().eval_digest) {
-    throw std::invalid_argument(
-        fmt::format("the run's held-out data has changed: it was {}, and is {}; name what to score with --data",
-                    model.progress().eval_digest, held_out.digest()));
+    refuse("the run's held-out data has changed: it was {}, and is {}; name what to score with --data",
+           model.progress().eval_digest, held_out.digest());
   }
   if (held_out.size() == 0) throw std::invalid_argument("the run held nothing out; name what to score with --data");
   return held_out;
@@ -99,8 +99,7 @@ WorkloadSpec SavedModel::workload() const {
 
 void check_depth(int depth) {
   if (depth >= 1 && depth <= ModelConfig::kDepthLimit) return;
-  throw std::invalid_argument(
-      fmt::format("depth {} is out of range: depths go from 1 to {}", depth, ModelConfig::kDepthLimit));
+  refuse("depth {} is out of range: depths go from 1 to {}", depth, ModelConfig::kDepthLimit);
 }
 
 Json evaluate(const EvalRequest& request, const Notify& notify) {

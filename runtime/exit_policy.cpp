@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "runtime/refusal.hpp"
+
 namespace rondo {
 namespace {
 
@@ -11,7 +13,7 @@ ExitRule rule_called(const std::string& name) {
   if (name == "margin") return ExitRule::margin;
   if (name == "settled") return ExitRule::settled;
   if (name == "decider") return ExitRule::decider;
-  throw std::invalid_argument(fmt::format(R"(--exit is "{}"; it must be margin, settled or decider)", name));
+  refuse(R"(--exit is "{}"; it must be margin, settled or decider)", name);
 }
 
 }  // namespace
@@ -21,12 +23,10 @@ ExitPolicy::ExitPolicy(std::string rule_text, const std::string& scope_text, std
       rule(rule_called(rule_name)),
       by_token(scope_text == "token"),
       threshold(chosen) {
-  if (!by_token && scope_text != "row")
-    throw std::invalid_argument(fmt::format(R"(--exit-scope is "{}"; it must be row or token)", scope_text));
+  if (!by_token && scope_text != "row") refuse(R"(--exit-scope is "{}"; it must be row or token)", scope_text);
   if (by_token && rule == ExitRule::decider)
     throw std::invalid_argument("the decider judges whole rows: use --exit-scope row");
-  if (threshold && !(*threshold >= 0))
-    throw std::invalid_argument(fmt::format("--threshold is {}; it must be 0 or more", *threshold));
+  if (threshold && !(*threshold >= 0)) refuse("--threshold is {}; it must be 0 or more", *threshold);
 }
 
 void ExitPolicy::check(const Settings& model, const Notify& notify) const {
@@ -35,9 +35,8 @@ void ExitPolicy::check(const Settings& model, const Notify& notify) const {
     throw std::invalid_argument("this model has no decider; train one with --set decider=true");
   }
   if (model.deepest() <= ops::earliest_exit(rule)) {
-    throw std::invalid_argument(
-        fmt::format("{} stops at depth {} at the earliest, and this model was trained to depth {}", rule_name,
-                    ops::earliest_exit(rule), model.deepest()));
+    refuse("{} stops at depth {} at the earliest, and this model was trained to depth {}", rule_name,
+           ops::earliest_exit(rule), model.deepest());
   }
   std::vector<int> untrained;
   for (int k = ops::earliest_exit(rule); k < model.deepest(); ++k) {

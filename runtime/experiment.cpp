@@ -8,6 +8,7 @@
 #include "runtime/comparison.hpp"
 #include "runtime/evaluation.hpp"
 #include "runtime/matching.hpp"
+#include "runtime/refusal.hpp"
 #include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
 
@@ -23,13 +24,11 @@ std::vector<Arm> read_arms(const fs::path& file) {
   for (const auto& [name, layer] : read_toml_sections(file)) {
     const auto fits_a_folder = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
     if (name.empty() || name[0] == '.' || name.ends_with(".json") || !std::ranges::all_of(name, fits_a_folder)) {
-      throw std::invalid_argument(fmt::format(
-          "{}: the arm [{}] names a folder, so it may only have letters, digits, -, _ and .", file.string(), name));
+      refuse("{}: the arm [{}] names a folder, so it may only have letters, digits, -, _ and .", file.string(), name);
     }
     arms.push_back({name, layer});
   }
-  if (arms.size() < 2)
-    throw std::invalid_argument(fmt::format("{} needs two [arms] or more; the first is the reference", file.string()));
+  if (arms.size() < 2) refuse("{} needs two [arms] or more; the first is the reference", file.string());
   return arms;
 }
 
@@ -51,8 +50,7 @@ class Experiment {
         notify_(notify),
         shared_(settings_of({})),
         build_(fmt::format("{} on {}", kCommit, request.options.device.name)) {
-    if (request.seeds < 2 || request.seeds > 1000)
-      throw std::invalid_argument(fmt::format("--seeds is {}; it must be from 2 to 1000", request.seeds));
+    if (request.seeds < 2 || request.seeds > 1000) refuse("--seeds is {}; it must be from 2 to 1000", request.seeds);
     const Dataset dataset = open_dataset(shared_);
     unit_ = dataset.training.unit();
     if (const std::string why = too_little_for_verdict(dataset.held_out, shared_); !why.empty()) {
@@ -132,12 +130,11 @@ class Experiment {
       for (const char* name : {"data", "eval", "token_format", "seed", "steps", "seq_len", "eval_bytes"}) {
         const bool matched = name == std::string_view("steps") && matches();
         if (!matched && find_key(name).get(own) != find_key(name).get(shared_)) {
-          throw std::invalid_argument(fmt::format("arm {} changes {}, which all arms must share", arm.name, name));
+          refuse("arm {} changes {}, which all arms must share", arm.name, name);
         }
       }
       if (!request_.equal_flops && own.rows_per_step() != shared_.rows_per_step()) {
-        throw std::invalid_argument(fmt::format(
-            "arm {} changes the rows of a step, so equal steps would be unequal data; use --budget flops", arm.name));
+        refuse("arm {} changes the rows of a step, so equal steps would be unequal data; use --budget flops", arm.name);
       }
     }
     claim_folder();
@@ -151,14 +148,12 @@ class Experiment {
     const fs::path mark = request_.out / "experiment.json";
     if (fs::exists(request_.out) && !fs::exists(mark) &&
         (!fs::is_directory(request_.out) || !fs::is_empty(request_.out))) {
-      throw std::invalid_argument(fmt::format("{} holds something other than an experiment; name a new or empty folder",
-                                              request_.out.string()));
+      refuse("{} holds something other than an experiment; name a new or empty folder", request_.out.string());
     }
     RunFolder(request_.out).lock();  // creates it
     if (!fs::exists(mark)) write_file(mark, Json{{"build", build_}}.dump() + "\n");
     if (const std::string was = read_json(mark).value("build", ""); was != build_) {
-      throw std::invalid_argument(fmt::format(
-          "this experiment began with rondo {}, and cannot go on with {}: arms must share a build", was, build_));
+      refuse("this experiment began with rondo {}, and cannot go on with {}: arms must share a build", was, build_);
     }
   }
 

@@ -9,6 +9,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "runtime/refusal.hpp"
+
 namespace rondo {
 namespace {
 
@@ -22,7 +24,7 @@ namespace fs = std::filesystem;
 /// A rename would put a file in the place of anything, /dev/null included.
 fs::path replaceable(const fs::path& path) {
   if (fs::exists(path) && !fs::is_regular_file(path)) {
-    throw std::invalid_argument(fmt::format("cannot write {}: it is not a plain file", path.string()));
+    refuse("cannot write {}: it is not a plain file", path.string());
   }
   return path;
 }
@@ -30,8 +32,7 @@ fs::path replaceable(const fs::path& path) {
 /// Open it with O_NONBLOCK, or a pipe would block before it is refused.
 void check_plain(const fs::path& path) {
   if (fs::is_regular_file(path)) return;
-  throw std::invalid_argument(
-      fmt::format("{} is {}", path.string(), fs::is_directory(path) ? "a folder, not a file" : "not a plain file"));
+  refuse("{} is {}", path.string(), fs::is_directory(path) ? "a folder, not a file" : "not a plain file");
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ File::File(fs::path path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
   if (descriptor_ >= 0) return;
   if (errno == ENOSPC || errno == EDQUOT || errno == EIO) fail("open", path_);
-  throw std::invalid_argument(fmt::format("cannot open {}: {}", path_.string(), std::strerror(errno)));
+  refuse("cannot open {}: {}", path_.string(), std::strerror(errno));
 }
 
 File::~File() { close(descriptor_); }
@@ -101,13 +102,12 @@ void AtomicFile::commit(const fs::path& keep_old_as) {
 void make_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
-  if (error) throw std::invalid_argument(fmt::format("cannot create {}: {}", path.string(), error.message()));
+  if (error) refuse("cannot create {}: {}", path.string(), error.message());
 }
 
 nlohmann::ordered_json read_json(const fs::path& path) {
   auto content = nlohmann::ordered_json::parse(MappedFile(path).text(), nullptr, false);
-  if (!content.is_object())
-    throw std::invalid_argument(fmt::format("{} is damaged: it is not a JSON object", path.string()));
+  if (!content.is_object()) refuse("{} is damaged: it is not a JSON object", path.string());
   return content;
 }
 

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <numeric>
 
+#include "runtime/refusal.hpp"
+
 namespace rondo {
 namespace {
 
@@ -173,8 +175,7 @@ Generation generate(const GenerateRequest& request, const Notify& notify, const 
   const int depth = request.depth.value_or(settings.deepest());
   if (!settings.model.looped() && depth > 1) refuse("{} has no depth to choose", settings.model.arch);
   if (depth > settings.model.max_depth) {
-    throw std::invalid_argument(
-        fmt::format("depth {} is out of range: this model's max_depth is {}", depth, settings.model.max_depth));
+    refuse("depth {} is out of range: this model's max_depth is {}", depth, settings.model.max_depth);
   }
   if (request.exit) request.exit->check(settings, notify);
   if (!settings.trains_mean_of(depth))

@@ -7,6 +7,7 @@
 #include "profiling/history.hpp"
 #include "runtime/metrics.hpp"
 #include "runtime/plot.hpp"
+#include "runtime/refusal.hpp"
 #include "runtime/run_folder.hpp"
 #include "runtime/scaling.hpp"
 #include "runtime/scoring.hpp"
@@ -66,7 +67,7 @@ class Report {
       add_run(RunFolder(source), source.string());
       runs_.push_back(source);
     } else {
-      throw std::invalid_argument(fmt::format("{} is neither a run nor a finished experiment", source.string()));
+      refuse("{} is neither a run nor a finished experiment", source.string());
     }
   }
 
@@ -226,7 +227,7 @@ std::string make_report(std::span<const fs::path> sources) {
     try {
       report.add(source);
     } catch (const Json::exception& error) {
-      throw std::invalid_argument(fmt::format("{} holds a damaged record: {}", source.string(), error.what()));
+      refuse("{} holds a damaged record: {}", source.string(), error.what());
     }
   }
   return report.html();

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 
+#include "runtime/refusal.hpp"
 #include "runtime/schedule.hpp"
 
 namespace rondo {
@@ -16,8 +17,7 @@ template <class Matters>
 void check_keys(const Settings& saved, const Settings& wanted, const char* whose, Matters matters) {
   for (const Key& key : keys()) {
     if (!matters(key) || key.get(saved) == key.get(wanted)) continue;
-    throw std::invalid_argument(fmt::format("{} is {} in {}, and cannot change to {}", key.name, key.get(saved).dump(),
-                                            whose, key.get(wanted).dump()));
+    refuse("{} is {} in {}, and cannot change to {}", key.name, key.get(saved).dump(), whose, key.get(wanted).dump());
   }
 }
 
@@ -34,16 +34,15 @@ void check_same_steps(const Settings& saved, const Settings& wanted, const char*
 
 bool RunFolder::holds_run() const {
   if (!fs::exists(path_)) return false;
-  if (!fs::is_directory(path_))
-    throw std::invalid_argument(fmt::format("{} is a file, not a run folder", path_.string()));
+  if (!fs::is_directory(path_)) refuse("{} is a file, not a run folder", path_.string());
   // metrics.jsonl is created first, so a config.toml that stands without it is somebody's own file.
   if (fs::exists(config()) && (fs::exists(metrics()) || fs::exists(checkpoint("latest")))) return true;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
     const bool just_begun = (entry.path() == metrics() && fs::is_empty(entry)) ||
                             entry.path() == config().string().append(AtomicFile::kSuffix);
     if (just_begun) continue;
-    throw std::invalid_argument(fmt::format("{} holds something other than a run ({}); name a new or empty folder",
-                                            path_.string(), entry.path().filename().string()));
+    refuse("{} holds something other than a run ({}); name a new or empty folder", path_.string(),
+           entry.path().filename().string());
   }
   return false;
 }
@@ -53,7 +52,7 @@ void RunFolder::lock() {
   make_folder(path_);
   auto folder = std::make_unique<File>(path_, O_RDONLY);
   if (flock(folder->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw std::invalid_argument(fmt::format("another rondo is training in {}", path_.string()));
+    refuse("another rondo is training in {}", path_.string());
   }
   lock_ = std::move(folder);
 }
@@ -77,7 +76,7 @@ std::unique_ptr<Checkpoint> RunFolder::newest(const Notify& notify) const {
 std::unique_ptr<Checkpoint> open_model(const fs::path& model, const Notify& notify) {
   if (!fs::is_directory(model)) return std::make_unique<Checkpoint>(model);
   auto newest = RunFolder(model).newest(notify);
-  if (!newest) throw std::invalid_argument(fmt::format("{} has no latest.safetensors", model.string()));
+  if (!newest) refuse("{} has no latest.safetensors", model.string());
   return newest;
 }
 
@@ -99,13 +98,11 @@ void check_branch(const Checkpoint& mainline, const Settings& wanted) {
 void check_same_run(const Settings& saved, const Settings& wanted, Index steps_done) {
   check_same_steps(saved, wanted, "this run");
   if (wanted.steps < saved.steps) {
-    throw std::invalid_argument(fmt::format("steps is {} in this run, and cannot fall to {}; --stop-after pauses early",
-                                            saved.steps, wanted.steps));
+    refuse("steps is {} in this run, and cannot fall to {}; --stop-after pauses early", saved.steps, wanted.steps);
   }
   if (wanted.steps > saved.steps && steps_done > last_flat_step(saved)) {
-    throw std::invalid_argument(
-        fmt::format("steps is {} in this run, and cannot rise to {}: the anneal began after step {}", saved.steps,
-                    wanted.steps, last_flat_step(saved)));
+    refuse("steps is {} in this run, and cannot rise to {}: the anneal began after step {}", saved.steps, wanted.steps,
+           last_flat_step(saved));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/tensor.hpp"
+#include "runtime/refusal.hpp"
 
 namespace rondo {
 namespace {
@@ -20,14 +21,13 @@ constexpr const char* kMetadata = "__metadata__";
 StoredTensor parse_tensor(const std::string& name, const nlohmann::json& entry, Bytes data) {
   StoredTensor tensor{.dtype = entry.at("dtype"), .shape = entry.at("shape")};
   if (tensor.dtype != "F32" && tensor.dtype != "I32") {
-    throw std::invalid_argument(fmt::format("{} has type {}, not F32", name, tensor.dtype));
+    refuse("{} has type {}, not F32", name, tensor.dtype);
   }
   const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::uint64_t, std::uint64_t>>();
-  if (begin > end || end > data.size()) throw std::invalid_argument(fmt::format("it ends before {} does", name));
+  if (begin > end || end > data.size()) refuse("it ends before {} does", name);
   double expected = kElementBytes;  // a product of sizes could overflow an integer
   for (const int size : tensor.shape) expected *= size;
-  if (expected != static_cast<double>(end - begin))
-    throw std::invalid_argument(fmt::format("{} is not as long as its shape", name));
+  if (expected != static_cast<double>(end - begin)) refuse("{} is not as long as its shape", name);
   tensor.bytes = data.subspan(begin, end - begin);
   return tensor;
 }

@@ -9,6 +9,7 @@
 #include "kernels/routing/routing.hpp"
 #include "runtime/files.hpp"
 #include "runtime/presets.hpp"
+#include "runtime/refusal.hpp"
 
 namespace rondo {
 namespace {
@@ -205,8 +206,8 @@ void set(Settings& settings, const Key& key, const Json& value) {
   // One item will do for a list of one.
   const bool wrap = key.get(settings).is_array() && !value.is_array();
   if (key.set(settings, wrap ? Json::array({value}) : value)) return;
-  throw std::invalid_argument(fmt::format("{} is {:.80}; it must be {}", key.name,
-                                          value.dump(-1, ' ', false, Json::error_handler_t::replace), key.allowed));
+  refuse("{} is {:.80}; it must be {}", key.name, value.dump(-1, ' ', false, Json::error_handler_t::replace),
+         key.allowed);
 }
 
 Json select(const Settings& settings, int traits) {
@@ -279,7 +280,7 @@ const Key& find_key(std::string_view name) {
   name = name.substr(0, 80);
   const auto nearest =
       std::ranges::min_element(keys(), {}, [&](const Key& key) { return edit_distance(name, key.name); });
-  throw std::invalid_argument(fmt::format(R"(unknown setting "{}"; the nearest is "{}")", name, nearest->name));
+  refuse(R"(unknown setting "{}"; the nearest is "{}")", name, nearest->name);
 }
 
 void Settings::apply(const Json& layer) {
@@ -308,14 +309,13 @@ void Settings::resolve() {
   (model.looped() ? check_looped : check_moe)(*this);
   if (!model.looped()) depths = {1};
   if (model.attn_heads % model.kv_heads != 0) {
-    throw std::invalid_argument(
-        fmt::format("kv_heads is {}; it must divide attn_heads, which is {}", model.kv_heads, model.attn_heads));
+    refuse("kv_heads is {}; it must divide attn_heads, which is {}", model.kv_heads, model.attn_heads);
   }
   if (std::int64_t{batch} * accumulate * ranks > kMostTokensPerStep)
     refuse("a step is too large: it may have at most {} rows", kMostTokensPerStep);
   if (const std::int64_t tokens = std::int64_t{batch} * accumulate * seq_len; tokens > kMostTokensPerStep) {
-    throw std::invalid_argument(fmt::format(
-        "a step is too large: batch x accumulate x seq_len is {}, and may be at most {}", tokens, kMostTokensPerStep));
+    refuse("a step is too large: batch x accumulate x seq_len is {}, and may be at most {}", tokens,
+           kMostTokensPerStep);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "runtime/files.hpp"
+#include "runtime/refusal.hpp"
 
 namespace rondo {
 namespace {
@@ -42,8 +43,7 @@ std::optional<Json> toml_value(std::string_view text) {
 Json layer_of(const toml::table& table) {
   Json layer = Json::object();
   for (const auto& [name, value] : table) {
-    if (value.is_table())
-      throw std::invalid_argument(fmt::format("[{}] is a section, and settings are flat", name.str()));
+    if (value.is_table()) refuse("[{}] is a section, and settings are flat", name.str());
     layer[find_key(name.str()).name] = to_json(value);
   }
   Json checked = layer;
@@ -60,10 +60,9 @@ auto read_table(const std::filesystem::path& file, Read read) {
     if (text.bytes().size() > kLargestFile) throw std::invalid_argument("it is over 16 MiB, too large for settings");
     return read(toml::parse(text.text()));
   } catch (const toml::parse_error& error) {
-    throw std::invalid_argument(
-        fmt::format("{}, line {}: {}", file.string(), error.source().begin.line, error.description()));
+    refuse("{}, line {}: {}", file.string(), error.source().begin.line, error.description());
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(fmt::format("{}: {}", file.string(), error.what()));
+    refuse("{}: {}", file.string(), error.what());
   }
 }
 
@@ -75,7 +74,7 @@ std::vector<std::pair<std::string, Json>> read_toml_sections(const std::filesyst
   return read_table(file, [](const toml::table& table) {
     std::vector<std::pair<std::string, Json>> sections;
     for (const auto& [name, value] : table) {
-      if (!value.is_table()) throw std::invalid_argument(fmt::format("{} stands outside any [section]", name.str()));
+      if (!value.is_table()) refuse("{} stands outside any [section]", name.str());
       sections.emplace_back(name.str(), layer_of(*value.as_table()));
     }
     std::ranges::sort(sections, {}, [&](const auto& section) { return table.get(section.first)->source().begin.line; });

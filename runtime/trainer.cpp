@@ -9,6 +9,7 @@
 #include "profiling/nvtx.hpp"
 #include "runtime/corpus_paths.hpp"
 #include "runtime/metrics.hpp"
+#include "runtime/refusal.hpp"
 #include "runtime/saver.hpp"
 #include "runtime/schedule.hpp"
 #include "runtime/scoring.hpp"
@@ -99,8 +100,7 @@ struct Run {
 
   void adopt(const char* what, std::string& digest, const Corpus& corpus) const {
     const std::string was = std::exchange(digest, corpus.digest());
-    if (saved && was != digest)
-      throw std::invalid_argument(fmt::format("the {} of this run was {}, and cannot change to {}", what, was, digest));
+    if (saved && was != digest) refuse("the {} of this run was {}, and cannot change to {}", what, was, digest);
   }
 
   const Ranks& ranks;
@@ -201,8 +201,7 @@ class Trainer {
   void open_folder() {
     run_.folder.lock();
     if (!run_.existed && run_.folder.holds_run()) {
-      throw std::invalid_argument(
-          fmt::format("another rondo has just started a run in {}", run_.folder.path().string()));
+      refuse("another rondo has just started a run in {}", run_.folder.path().string());
     }
     metrics_.emplace(run_.folder.metrics(), O_WRONLY | O_CREAT | O_APPEND);
     // Records past the checkpoint will be written again.

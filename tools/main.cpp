@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "runtime/build_info.hpp"
+#include "runtime/refusal.hpp"
 #include "tools/options.hpp"
 #include "tools/output.hpp"
 
@@ -28,7 +29,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(fmt::format("{} (see --help)", error.what()));
+    refuse("{} (see --help)", error.what());
   }
   for (const auto& command : commands) {
     if (command->chosen()) return command->run();

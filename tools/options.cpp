@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "runtime/refusal.hpp"
 #include "runtime/settings_text.hpp"
 #include "tools/output.hpp"
 
@@ -38,8 +39,7 @@ void Command::option(const char* name, std::optional<Index>& value, const char* 
     const Json number = parse_value("steps", text);
     Settings scratch;
     const Key& steps = find_key("steps");
-    if (!steps.set(scratch, number))
-      throw std::invalid_argument(fmt::format("{} is \"{}\"; it must be {}", name, text, steps.allowed));
+    if (!steps.set(scratch, number)) refuse("{} is \"{}\"; it must be {}", name, text, steps.allowed);
     value = scratch.steps;
   };
   app_.add_option_function<std::string>(name, keep, help)->type_name(type);
@@ -125,8 +125,7 @@ Layers Command::layers() const {
   Json assigned = Json::object();
   for (const std::string_view assignment : assignments_) {
     const auto equals = assignment.find('=');
-    if (equals == std::string_view::npos)
-      throw std::invalid_argument(fmt::format("--set {} must have the form key=value", assignment));
+    if (equals == std::string_view::npos) refuse("--set {} must have the form key=value", assignment);
     const std::string name = trimmed(assignment.substr(0, equals));
     assigned[name] = parse_value(name, trimmed(assignment.substr(equals + 1)));
   }

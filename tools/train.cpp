@@ -6,6 +6,7 @@
 
 #include "runtime/corpus_paths.hpp"
 #include "runtime/launcher.hpp"
+#include "runtime/refusal.hpp"
 #include "runtime/scoring.hpp"
 #include "runtime/settings_text.hpp"
 #include "runtime/trainer.hpp"
@@ -25,7 +26,7 @@ std::pair<Index, Index> parse_range(std::string_view text) {
   const std::pair range{number(text.substr(0, colon)),
                         colon == std::string_view::npos ? 0 : number(text.substr(colon + 1))};
   if (range.first >= 1 && range.second >= range.first) return range;
-  throw std::invalid_argument(fmt::format("--profile-steps is \"{}\"; it must be A:B, with 1 <= A <= B", text));
+  refuse("--profile-steps is \"{}\"; it must be A:B, with 1 <= A <= B", text);
 }
 
 std::string describe(const TrainStatus& s) {
