@@ -5,13 +5,14 @@
 // An op is repeated on the same memory, so inputs that fit the L2 cache come from there. `rondo profile` times ops
 // where they stand in a step.
 #include <benchmark/benchmark.h>
+#include <fmt/format.h>
 
 #include <iostream>
 #include <list>
 #include <set>
 
+#include "benches/assignments.hpp"
 #include "benches/stepped.hpp"
-#include "runtime/settings_text.hpp"
 
 namespace rondo {
 namespace {
@@ -62,12 +63,7 @@ void empty_step(benchmark::State& state, const Settings& settings, const Device&
 }
 
 void run(std::span<char*> assignments) {
-  Json layer = Json::object();
-  for (const std::string_view assignment : assignments) {
-    const std::string name(assignment.substr(0, assignment.find('=')));
-    layer[name] = parse_value(name, assignment.substr(assignment.find('=') + 1));
-  }
-  const Settings settings = make_settings({layer});
+  const Settings settings = make_settings({layer_of(fmt::format("{}", fmt::join(assignments, " ")))});
   const Device device = choose_device("auto");
   benchmark::AddCustomContext("device", device.name);
   std::list<Program> programs;

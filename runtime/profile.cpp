@@ -58,7 +58,8 @@ Json timeline_of(const Program& program, std::span<const TraceSpan> replay) {
   return {{"traceEvents", events}};
 }
 
-/// Times a large matrix product on random numbers, and a large copy, in bursts too short to heat the card.
+}  // namespace
+
 Ceilings measure_ceilings(const Device& device) {
   const bool gpu = device.backend == Backend::cuda;
   const int side = gpu ? 4096 : 1024;
@@ -97,8 +98,6 @@ Ceilings measure_ceilings(const Device& device) {
   return {1e-12 * product.flops() / best_seconds(product),
           1e-9 * kRepeats * static_cast<double>(copy.ops()[0].bytes) / best_seconds(copy)};
 }
-
-}  // namespace
 
 Profile analyze(const Program& program, std::vector<TraceSpan> spans, int replays, bool serial) {
   if (spans.empty() || spans.size() % replays != 0) throw std::runtime_error("the profiler lost kernel records");

@@ -11,6 +11,9 @@ struct Ceilings {
   double gb_per_s = 0;
 };
 
+/// Times a large matrix product on random numbers, and a large copy, in bursts too short to heat the card.
+Ceilings measure_ceilings(const Device& device);
+
 /// All ops of one name, per step.
 struct OpProfile {
   std::string name;
