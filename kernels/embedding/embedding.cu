@@ -4,6 +4,7 @@
 #include <bit>
 #include <cub/block/block_radix_sort.cuh>
 
+#include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/embedding/embedding.hpp"
 
@@ -13,13 +14,15 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kColumns = 64;  // per block of the backward pass: narrow, since one token can be a fifth of a text
 
-__global__ void embed(View<const int> tokens, View<const Bf16> table, View<Bf16> out) {
-  await_inputs();
-  const int piece = blockIdx.x * kThreads + threadIdx.x;
-  const int row = piece / (out.cols / 8);
-  const int column = piece % (out.cols / 8) * 8;
-  if (row < out.rows) store(out[row] + column, load_packed(table[tokens[0][row]] + column));
-}
+struct EmbedPiece {
+  View<const int> tokens;
+  View<const Bf16> table;
+  View<Bf16> out;
+
+  __device__ void operator()(int row, int col) const {
+    store(out[row] + col, load_packed(table[tokens[0][row]] + col));
+  }
+};
 
 constexpr int kSortThreads = 512;
 
@@ -89,9 +92,7 @@ __global__ void embed_backward(View<const int> positions, View<const int> starts
 
 }  // namespace
 
-void Embed::launch(CudaContext& context) const {
-  launch_kernel(context, embed, {ceil_div(out.rows * (out.cols / 8), kThreads), kThreads}, tokens, table, out);
-}
+void Embed::launch(CudaContext& context) const { launch_pieces(context, EmbedPiece{tokens, table, out}); }
 
 void GroupTokens::launch(CudaContext& context) const {
   const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(starts.cols - 2)));

@@ -13,7 +13,7 @@ using tiles::kBox;
 using tiles::kSide;
 using tiles::Work;
 
-static_assert(Routes::kBand == 2 * kSide && Routes::kStep == kBox);
+static_assert(Routes::kBand == 2 * kSide && Routes::kStep == kBox && Experts::kTileSide == kSide);
 
 /// Each slot times its expert's matrix. A pair of tiles is a band of slots.
 template <bool kDownB, bool kGather, int kAbreast = 1>

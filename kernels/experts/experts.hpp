@@ -9,6 +9,7 @@ namespace rondo::ops {
 /// [gate, up] = x * weight_in^T; gated = the slot's weight * silu(gate) * up; parts = gated * weight_out^T.
 struct Experts {
   static constexpr int kPadding = 64;  ///< `gated` is a multiple of this wide
+  static constexpr int kTileSide = 128;
 
   Routes routes;
   Tensor x;  ///< by token
@@ -29,7 +30,7 @@ struct ExpertsBackward {
   Tensor d_log_weights;  ///< float32: `partials` rows that add up to the gradient of each slot's log weight
   Tensor d_parts;        ///< of the gradient of `x`
 
-  static int partials(int width) { return ceil_div(width, 128); }
+  static int partials(int width) { return ceil_div(width, Experts::kTileSide); }
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

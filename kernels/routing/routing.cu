@@ -5,6 +5,7 @@
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 
+#include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/routing/parts.hpp"
 
@@ -269,17 +270,16 @@ __global__ void __launch_bounds__(kBackwardWarps* kWarp)
     store(d_logits[token] + col, load(gradient + col));
 }
 
-constexpr int kCombineThreads = 256;
+struct CombinePiece {
+  PartViews parts;
+  View<const Bf16> base;
+  View<Bf16> out;
 
-__global__ void __launch_bounds__(kCombineThreads, 4) combine(PartViews parts, View<const Bf16> base, View<Bf16> out) {
-  const int piece = blockIdx.x * kCombineThreads + threadIdx.x;
-  const int token = piece / (out.cols / 8);
-  const int col = piece % (out.cols / 8) * 8;
-  await_inputs();
-  if (token >= out.rows) return;
-  const Packed8 start = load_packed_if(static_cast<bool>(base), base[token] + col);
-  store(out[token] + col, parts.sum(token, col) + unpack(start));
-}
+  __device__ void operator()(int token, int col) const {
+    const Packed8 start = load_packed_if(static_cast<bool>(base), base[token] + col);
+    store(out[token] + col, parts.sum(token, col) + unpack(start));
+  }
+};
 
 __global__ void __launch_bounds__(Routes::kMostExperts) balance(BalanceViews v, View<float> loss) {
   using Reduce = cub::BlockReduce<float, Routes::kMostExperts>;
@@ -304,6 +304,7 @@ void Route::launch(CudaContext& context) const {
     launch_kernel(context, route_pick<N>, {tallies.cols, {kWarp, kWarps}}, logits, stretch(), routes.picks, weights,
                   tallies);
   });
+  if (!places) return;
   const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(ceil_div(logits.rows, Routes::kStep))));
   launch_kernel(context, route_place, {tallies.cols + 1, kThreads}, tallies, weights, stretch(), RouteViews(routes),
                 bits);
@@ -316,10 +317,7 @@ void RouteBackward::launch(CudaContext& context) const {
   });
 }
 
-void Combine::launch(CudaContext& context) const {
-  launch_kernel(context, combine, {ceil_div(out.rows * (out.cols / 8), kCombineThreads), kCombineThreads}, parts, base,
-                out);
-}
+void Combine::launch(CudaContext& context) const { launch_pieces(context, CombinePiece{parts, base, out}); }
 
 void Balance::launch(CudaContext& context) const {
   launch_kernel(context, balance, {1, Routes::kMostExperts}, BalanceViews(*this), loss);

@@ -41,7 +41,8 @@ struct Route {
   Routes routes;
   /// float32: a column per stretch of tokens; a row per expert for its picks, then one for its summed probability.
   Tensor tallies;
-  Tensor weights;  ///< work space, shaped like the picks
+  Tensor weights;      ///< the renormalized probability of each pick
+  bool places = true;  ///< whether slots are needed, or only the picks and their weights
 
   [[nodiscard]] int stretch() const;
   [[nodiscard]] Footprint footprint() const;

@@ -1,4 +1,4 @@
-// SwiGLU and its derivative, as epilogues (see gemm/tiles.cuh) or element by element. With kWeighted, each row's result
+// SwiGLU and its derivative, as epilogues (see gemm/tiles.cuh) or piece by piece. With kWeighted, each row's result
 // is multiplied by that row's weight.
 //
 // The backward pass gets `up` back from out = gate * sigmoid(gate) * up, so the fused forward pass never stores it,
@@ -41,7 +41,7 @@ struct Forward {
     store(out[row] + col, pack((h + h * rough_tanh(h)) * (unpack(up) * weight)));
   }
 
-  __device__ void elementwise(int row, int col) const {
+  __device__ void operator()(int row, int col) const {
     apply(row, col, load_packed(hidden[row] + col), load_packed(hidden[row] + out.cols + col), 1);
   }
 
@@ -92,7 +92,7 @@ struct Backward {
     return dot(unpack(d_out), unpack(product));
   }
 
-  __device__ void elementwise(int row, int col) const {
+  __device__ void operator()(int row, int col) const {
     apply(row, col, load_packed(hidden[row] + col), load_packed(out[row] + col),
           load_packed(hidden[row] + out.cols + col), 1);
   }

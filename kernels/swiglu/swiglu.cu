@@ -1,4 +1,5 @@
 // On Hopper the elementwise part is the epilogue of the product. Elsewhere it is a pass after cuBLASLt's.
+#include "kernels/cuda/pieces.cuh"
 #include "kernels/gemm/fused_gemm.cuh"
 #include "kernels/swiglu/epilogues.cuh"
 #include "kernels/swiglu/swiglu.hpp"
@@ -7,8 +8,6 @@
 
 namespace rondo::ops {
 namespace {
-
-constexpr int kThreads = 256;
 
 /// Tile n of a row starts at column n `step`.
 template <bool kDownB>
@@ -38,14 +37,6 @@ struct Dense : tiles::Form<false, kDownB, false> {
   int band;  ///< pairs of tile rows that are walked together
 };
 
-template <class Pass>
-__global__ void swiglu_elementwise(Pass pass) {
-  await_inputs();
-  const int piece = blockIdx.x * kThreads + threadIdx.x;
-  const int row = piece / (pass.out.cols / 8);
-  if (row < pass.out.rows) pass.elementwise(row, piece % (pass.out.cols / 8) * 8);
-}
-
 template <bool kDownB, class Pass>
 void launch_with(CudaContext& context, const Gemm& product, int step, int gap, const Pass& pass) {
   if (context.hopper()) {
@@ -54,8 +45,7 @@ void launch_with(CudaContext& context, const Gemm& product, int step, int gap, c
     return;
   }
   product.launch(context);
-  const int blocks = ceil_div(pass.out.rows * (pass.out.cols / 8), kThreads);
-  launch_kernel(context, swiglu_elementwise<Pass>, {blocks, kThreads}, pass);
+  launch_pieces(context, pass);
 }
 
 }  // namespace
