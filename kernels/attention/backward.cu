@@ -42,9 +42,9 @@ __device__ void write_unrotated(const BackwardViews& v, const Sums (&tiles)[D / 
 }
 
 /// Of each query's result with its gradient.
-template <int D>
+template <class Products, int D = Products::kDim>
 __global__ void __launch_bounds__(kThreads) attention_row_dots(const __grid_constant__ BackwardViews v) {
-  const Queries<D> queries(v);
+  const Queries<Products> queries(v);
   await_inputs(/*start_next=*/false);
   const Pieces<D> out(queries.in(v.out)), d_out(queries.in(v.d_out));
 #pragma unroll
@@ -57,13 +57,15 @@ __global__ void __launch_bounds__(kThreads) attention_row_dots(const __grid_cons
 template <class Products, int D = Products::kDim>
 __device__ void differentiate_queries(const BackwardViews& v) {
   constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
-  auto& shared = shared_memory<Shared<D>>();
-  const Queries<D> queries(v);
-  queries.in(v.rotated).copy(shared.held(0));
-  queries.in(v.d_out).copy(shared.held(1));
+  auto& shared = shared_memory<Shared<Products>>();
+  const Queries<Products> queries(v);
+
   const Sums log_sum = repeat_column(queries.row_values(v.log_sums)),
              row_dot = repeat_column(queries.row_values(v.row_dots));
-  await_held<Products>(queries);
+  await_held<Products>(queries, [&] {
+    queries.in(v.rotated).copy(shared.held(0));
+    queries.in(v.d_out).copy(shared.held(1));
+  });
   const typename Products::Held q(shared.held(0)), d_out(shared.held(1));
 
   Sums dq[kTiles] = {};
@@ -90,11 +92,11 @@ __device__ void differentiate_queries(const BackwardViews& v) {
 }
 
 /// blockIdx.x counts the key heads of all sequences. A block of keys visits each later block of each of its query
-/// heads.
-template <class Products, int D = Products::kDim>
+/// heads, for the gradient of its keys, of its values, or both.
+template <class Products, bool kKeys, bool kValues, int D = Products::kDim>
 __device__ void differentiate_keys(const BackwardViews& v) {
   constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
-  auto& shared = shared_memory<Shared<D>>();
+  auto& shared = shared_memory<Shared<Products>>();
   const int sequence = blockIdx.x / v.kv_heads;
   const int key_head = v.shape.heads + blockIdx.x % v.kv_heads;
   const int block = blockIdx.y;
@@ -114,10 +116,10 @@ __device__ void differentiate_keys(const BackwardViews& v) {
     head = first_head;
     ++seer;
   };
-  await_inputs();
-  BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
-  BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
-  await_held<Products>(fetch);
+  await_held<Products>(fetch, [&] {
+    BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
+    if (kKeys) BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
+  });
   const typename Products::Held k(shared.held(0)), values(shared.held(1));
 
   Sums dk[kTiles] = {}, dv[kTiles] = {};
@@ -127,9 +129,9 @@ __device__ void differentiate_keys(const BackwardViews& v) {
 #pragma unroll
     for (int first = 0; first < kBlockTiles; first += kSpan) {
       Products::against(p, k, stage.first, first);
-      Products::against(dp, values, stage.second, first);
+      if (kKeys) Products::against(dp, values, stage.second, first);
       Products::template await<0>(p);
-      Products::template await<0>(dp);
+      if (kKeys) Products::template await<0>(dp);
       if (visit < group) mask<false>(p, first);
       Tile rounded[kSpan], d_scores[kSpan];
 #pragma unroll
@@ -139,14 +141,14 @@ __device__ void differentiate_keys(const BackwardViews& v) {
         rounded[n] = pack(exact);
         d_scores[n] = pack(exact * (dp[n] - repeat_row(shared.row_dots[visit % 2] + column)));
       }
-      Products::add_weighted(dv, rounded, stage.second, first);
-      Products::add_weighted(dk, d_scores, stage.first, first);
-      Products::template await<0>(dv);
-      Products::template await<0>(dk);
+      if (kValues) Products::add_weighted(dv, rounded, stage.second, first);
+      if (kKeys) Products::add_weighted(dk, d_scores, stage.first, first);
+      if (kValues) Products::template await<0>(dv);
+      if (kKeys) Products::template await<0>(dk);
     }
   }
-  Pieces<D>(dv, Sums{} + 1.0F).write({v, v.d_qkv, sequence, key_head + v.kv_heads, block});
-  write_unrotated<D>(v, dk, sequence, key_head, block);
+  if (kValues) Pieces<D>(dv, Sums{} + 1.0F).write({v, v.d_qkv, sequence, key_head + v.kv_heads, block});
+  if (kKeys) write_unrotated<D>(v, dk, sequence, key_head, block);
 }
 
 template <class Products>
@@ -158,7 +160,15 @@ __global__ void __launch_bounds__(kThreads, Products::kResidentBlocks)
 template <class Products>
 __global__ void __launch_bounds__(kThreads, std::max(Products::kResidentBlocks - 1, 2))
     attention_d_keys(const __grid_constant__ BackwardViews v) {
-  if constexpr (Products::kCompiled) differentiate_keys<Products>(v);
+  if constexpr (Products::kCompiled) {
+    constexpr bool kAtOnce = Products::kDim <= 128;  // or else the two gradients would take all registers
+    await_inputs();
+    if constexpr (!kAtOnce) {
+      differentiate_keys<Products, false, true>(v);
+      __syncthreads();
+    }
+    differentiate_keys<Products, true, kAtOnce>(v);
+  }
 }
 
 }  // namespace
@@ -169,10 +179,10 @@ void AttentionBackward::launch(CudaContext& context) const {
   const BackwardViews views(*this);
   const HeadShape& shape = forward.shape;
   for_products(context, shape.head_dim, [&]<class Products> {
-    constexpr int D = Products::kDim;
-    launch_kernel(context, attention_row_dots<D>, {block_grid<D>(shape, shape.heads).blocks, kThreads}, views);
-    launch_kernel(context, attention_d_keys<Products>, block_grid<D>(shape, forward.kv_heads), views);
-    launch_kernel(context, attention_d_queries<Products>, block_grid<D>(shape, shape.heads), views);
+    launch_kernel(context, attention_row_dots<Products>, {block_grid<Products>(shape, shape.heads).blocks, kThreads},
+                  views);
+    launch_kernel(context, attention_d_keys<Products>, block_grid<Products>(shape, forward.kv_heads), views);
+    launch_kernel(context, attention_d_queries<Products>, block_grid<Products>(shape, shape.heads), views);
   });
 }
 

@@ -50,6 +50,7 @@ struct WarpProducts {
   static constexpr int kDim = D;
   static constexpr int kSpan = D > 128 ? 1 : 2;
   static constexpr int kResidentBlocks = D >= 128 ? 2 : 3;  ///< that registers allow in the backward pass
+  static constexpr int kStages = D > 128 ? 1 : 2;           ///< that fit in shared memory
   static constexpr bool kCompiled = true;
 
   /// The warp's rows of a block.
@@ -96,6 +97,7 @@ struct WarpgroupProducts {
   static constexpr int kDim = D;
   static constexpr int kSpan = kBlockTiles;
   static constexpr int kResidentBlocks = 256 / D;
+  static constexpr int kStages = 2;
   static constexpr bool kCompiled = hopper::kCompiled;
 
   /// Left in shared memory. Held in registers across the loop, it is overwritten by the code that CUDA 13.0 generates.
@@ -142,7 +144,7 @@ struct WarpgroupProducts {
 template <class Launch>
 void for_products(const CudaContext& context, int head_dim, Launch launch) {
   for_head_dim<Attention::kWidestHead>(head_dim, [&]<int D> {
-    if constexpr (D == 64 || D == 128) {
+    if constexpr (D >= hopper::kBox) {
       if (context.hopper()) return launch.template operator()<WarpgroupProducts<D>>();
     }
     launch.template operator()<WarpProducts<D>>();
@@ -165,10 +167,10 @@ struct BlockIn {
   int rows;  ///< that the sequence has from here on
 };
 
-/// The widest heads leave room for one stage only, and the blocks to hold pass through it on their way to registers.
-template <int D>
+/// Where there is one stage only, the blocks to hold pass through it on their way to registers.
+template <class Products, int D = Products::kDim>
 struct Shared {
-  static constexpr int kStages = D > 128 ? 1 : 2;
+  static constexpr int kStages = Products::kStages;
 
   struct Stage {
     Block<D> first, second;
@@ -176,17 +178,16 @@ struct Shared {
 
   __device__ Stage& stage(int visit) { return reinterpret_cast<Stage*>(blocks)[visit % kStages]; }
   __device__ Block<D>& held(int which) { return blocks[4 * (kStages - 1) + which]; }
-  /// Free after the last visit.
-  __device__ Block<D>& spare() { return blocks[2]; }
 
   Block<D> blocks[3 * kStages];
   alignas(16) float log_sums[2][kBlock], row_dots[2][kBlock];
 };
 
-/// Waits for the blocks to hold. `fetch(visit)` starts the copies of a visit.
-template <class Products, class Fetch>
-__device__ void await_held(Fetch fetch) {
-  if constexpr (Shared<Products::kDim>::kStages > 1) fetch(0);
+/// Waits for the blocks to hold, which `bring` writes or starts to copy. `fetch(visit)` starts the copies of a visit.
+template <class Products, class Fetch, class Bring>
+__device__ void await_held(Fetch fetch, Bring bring) {
+  if constexpr (Products::kStages > 1) fetch(0);
+  bring();
   commit_copies();
   await_copies<0>();
   Products::publish();
@@ -206,9 +207,9 @@ struct Pieces {
     for (int i = 0; i < kCount; ++i) at[i] = load_packed_if(row(i) < from.rows, from.piece(row(i), column()));
   }
 
-  /// Of `tiles` times `factor`. Passes through the spare block, so all threads must call it.
+  /// Of `tiles` times `factor`. Passes through a block that is free after the last visit, so all threads must call it.
   __device__ Pieces(const Sums (&tiles)[D / kTile], const Sums& factor) {
-    Block<D>& spare = shared_memory<Shared<D>>().spare();
+    Block<D>& spare = shared_memory<Block<D>[]>()[2];
     __syncthreads();
 #pragma unroll
     for (int j = 0; j < D / kTile; ++j) store_tile(spare.tile(warp_index(), j), pack(tiles[j] * factor));
@@ -230,7 +231,7 @@ struct Pieces {
 /// Waits for the copies of visit number `visit`, and starts those of the next if there is room.
 template <class Products, class Fetch>
 __device__ auto& take_stage(int visit, int visits, Fetch fetch) {
-  constexpr bool kAhead = Shared<Products::kDim>::kStages > 1;
+  constexpr bool kAhead = Products::kStages > 1;
   if constexpr (!kAhead) {
     __syncthreads();
     fetch(visit);
@@ -241,12 +242,12 @@ __device__ auto& take_stage(int visit, int visits, Fetch fetch) {
   __syncthreads();
   if (kAhead && visit + 1 < visits) fetch(visit + 1);
   commit_copies();
-  return shared_memory<Shared<Products::kDim>>().stage(visit);
+  return shared_memory<Shared<Products>>().stage(visit);
 }
 
 /// For a kernel that holds a block of queries: blockIdx.x counts the heads of all sequences, and blockIdx.y the blocks,
 /// longest first.
-template <int D>
+template <class Products, int D = Products::kDim>
 struct Queries {
   __device__ explicit Queries(const Views& views) : v(views) {}
 
@@ -258,7 +259,7 @@ struct Queries {
 
   /// Starts to copy block `seen` of the keys (`first`) and values (`second`).
   __device__ void operator()(int seen) const {
-    auto& stage = shared_memory<Shared<D>>().stage(seen);
+    auto& stage = shared_memory<Shared<Products>>().stage(seen);
     BlockIn<D>(v, v.rotated, sequence, key_head, seen).copy(stage.first);
     BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, seen).copy(stage.second);
   }
@@ -270,9 +271,9 @@ struct Queries {
   int block = gridDim.y - 1 - blockIdx.y;
 };
 
-template <int D>
+template <class Products>
 Grid block_grid(const HeadShape& shape, int heads) {
-  return {{shape.batch * heads, ceil_div(shape.seq_len, kBlock)}, kThreads, sizeof(Shared<D>)};
+  return {{shape.batch * heads, ceil_div(shape.seq_len, kBlock)}, kThreads, sizeof(Shared<Products>)};
 }
 
 /// Hides the future in this warp's scores against the block on the diagonal, from tile `first` on.

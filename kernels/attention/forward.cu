@@ -4,37 +4,37 @@ namespace rondo::ops {
 namespace attention {
 namespace {
 
-constexpr int kRotateThreads = 128;
-constexpr int kRotateHeads = 5;  // per thread, so that a position's angles, which outweigh a head, are read less often
+/// Writes a block of queries or keys after their norm and RoPE, and returns it.
+template <int D>
+__device__ Pieces<D> rotate_block(const Views& v, int sequence, int head, int block) {
+  Pieces<D> x(BlockIn<D>(v, v.qkv, sequence, head, block));
+  const Floats8 gain = load((head < v.shape.heads ? v.q_gain : v.k_gain)[0] + x.column());
+#pragma unroll
+  for (int i = 0; i < x.kCount; ++i) {
+    const Rotation<D> rotate(v.rope[min(block * kBlock + x.row(i), v.shape.seq_len - 1)], x.column(), 1);
+    x.at[i] = pack(rotate.normalized(unpack(x.at[i]), gain, v.shape.channels()));
+  }
+  x.write({v, v.rotated, sequence, head, block});
+  return x;
+}
 
 /// Once per key, instead of once for every block of queries that reads it.
 template <int D>
-__global__ void attention_rotate(Views v) {
+__global__ void __launch_bounds__(kThreads) attention_rotate_keys(Views v) {
   await_inputs(/*start_next=*/false);
-  const int token = blockIdx.x * blockDim.y + threadIdx.y;
-  const int column = threadIdx.x * 8;
-  const int first = blockIdx.y * kRotateHeads;
-  const auto inside = [&](int head) { return token < v.shape.tokens() && head < v.shape.heads + v.kv_heads; };
-  Packed8 heads[kRotateHeads];
-#pragma unroll
-  for (int i = 0; i < kRotateHeads; ++i)
-    heads[i] = load_packed_if(inside(first + i), v.qkv[token] + (first + i) * D + column);
-  const Rotation<D> rotate(v.rope[token % v.shape.seq_len], column, 1);
-#pragma unroll
-  for (int i = 0; i < kRotateHeads; ++i) {
-    const Floats8 gain = load((first + i < v.shape.heads ? v.q_gain : v.k_gain)[0] + column);
-    const Floats8 turned = rotate.normalized(unpack(heads[i]), gain, v.shape.channels());
-    if (inside(first + i)) store(v.rotated[token] + (first + i) * D + column, turned);
-  }
+  rotate_block<D>(v, blockIdx.x / v.kv_heads, v.shape.heads + blockIdx.x % v.kv_heads, blockIdx.y);
 }
 
 template <class Products, int D = Products::kDim>
 __device__ void attend(const Views& v) {
-  auto& shared = shared_memory<Shared<D>>();
-  const Queries<D> queries(v);
+  auto& shared = shared_memory<Shared<Products>>();
+  const Queries<Products> queries(v);
   await_inputs(/*start_next=*/false);
-  queries.in(v.rotated).copy(shared.held(0));
-  await_held<Products>(queries);
+  await_held<Products>(queries, [&] {
+    const Pieces<D> q = rotate_block<D>(v, queries.sequence, queries.head, queries.block);
+#pragma unroll
+    for (int i = 0; i < q.kCount; ++i) store(shared.held(0).piece(q.row(i), q.column()), q.at[i]);
+  });
   const typename Products::Held q(shared.held(0));
 
   Sums out[D / kTile] = {};
@@ -88,11 +88,9 @@ void Attention::launch(CudaContext& context) const {
   using namespace attention;
   const Views views(*this);
   for_products(context, shape.head_dim, [&]<class Products> {
-    constexpr int D = Products::kDim;
-    const Extent threads(D / 8, kRotateThreads / (D / 8));
-    const Extent blocks(ceil_div<int>(shape.tokens(), threads.y), ceil_div(shape.heads + kv_heads, kRotateHeads));
-    launch_kernel(context, attention_rotate<D>, {blocks, threads}, views);
-    launch_kernel(context, attention_forward<Products>, block_grid<D>(shape, shape.heads), views);
+    launch_kernel(context, attention_rotate_keys<Products::kDim>,
+                  {block_grid<Products>(shape, kv_heads).blocks, kThreads}, views);
+    launch_kernel(context, attention_forward<Products>, block_grid<Products>(shape, shape.heads), views);
   });
 }
 
