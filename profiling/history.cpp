@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <ranges>
 
@@ -120,6 +121,14 @@ HistoryRow parse_row(const std::string& line) {
   return row;
 }
 
+HistoryRow work_of(const HistoryRow& row) {
+  HistoryRow work;
+  for (const Column& column : kColumns) {
+    if (column.identifies_work) work.push_back(row.at(column.name));
+  }
+  return work;
+}
+
 /// The lines of a history file that are not blank, once its header has been checked.
 class Lines {
  public:
@@ -139,9 +148,8 @@ class Lines {
   }
 
   std::optional<std::string> next() {
-    std::string line(kLongestLine, '\0');
-    while (in_.getline(line.data(), kLongestLine)) {
-      std::string_view text(line.data(), in_.gcount() - (in_.eof() ? 0 : 1));
+    while (in_.getline(line_.data(), kLongestLine)) {
+      std::string_view text(line_.data(), in_.gcount() - (in_.eof() ? 0 : 1));
       if (number++ == 0 && text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
       if (text.ends_with('\r')) text.remove_suffix(1);
       if (text.find_first_not_of(" \t") != std::string_view::npos) return std::string(text);
@@ -157,6 +165,7 @@ class Lines {
  private:
   fs::path file_;
   std::ifstream in_;
+  std::array<char, kLongestLine> line_{};
 };
 
 }  // namespace
@@ -217,18 +226,16 @@ std::vector<Comparison> compare_newest(std::span<const HistoryRow> rows) {
   // By date, since a merge may put older rows after newer ones; among equals, the last.
   const auto date = [](const HistoryRow& row) -> const HistoryRow& { return row.at("date"); };
   const HistoryRow& newest = std::ranges::max_element(rows | std::views::reverse, {}, date)->at("run_id");
+  std::map<HistoryRow, std::vector<double>> times_of_work;
+  for (const HistoryRow& row : rows) {
+    if (row.at("run_id") != newest && !row.at("warm_ms").is_null())
+      times_of_work[work_of(row)].push_back(row.at("warm_ms"));
+  }
+  for (auto& [work, times] : times_of_work) std::ranges::sort(times);
   std::vector<Comparison> comparisons;
   for (const HistoryRow& row : rows) {
     if (row.at("run_id") != newest) continue;
-    std::vector<double> earlier;
-    for (const HistoryRow& other : rows) {
-      const auto agrees = [&](const Column& c) { return !c.identifies_work || other.at(c.name) == row.at(c.name); };
-      const bool timed = !other.at("warm_ms").is_null() && !row.at("warm_ms").is_null();
-      if (timed && other.at("run_id") != newest && std::ranges::all_of(kColumns, agrees)) {
-        earlier.push_back(other.at("warm_ms"));
-      }
-    }
-    std::ranges::sort(earlier);
+    const std::span earlier = row.at("warm_ms").is_null() ? std::span<double>{} : times_of_work[work_of(row)];
     const std::size_t count = earlier.size();
     comparisons.push_back(
         {row, static_cast<int>(count), count == 0 ? 0 : (earlier[(count - 1) / 2] + earlier[count / 2]) / 2});

@@ -21,12 +21,24 @@ Json mean(const Gauge& sums, Index count) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gauge, name, shape, values)
 
-void read_log(const std::filesystem::path& file, const std::function<void(Json)>& visit) {
+void read_log(const std::filesystem::path& file, const std::function<void(const Json&)>& visit, std::string_view word) {
+  constexpr std::size_t kAtOnce = 4096;
   std::ifstream log(file);
+  std::vector<std::string> lines;
+  std::vector<Json> records(kAtOnce);
   try {
-    for (std::string line; std::getline(log, line);) {
-      if (log.eof() && !Json::accept(line)) break;  // it is still being written
-      if (line.find_first_not_of(" \t\r") != std::string::npos) visit(Json::parse(line));
+    for (; log; lines.clear()) {
+      for (std::string line; lines.size() < kAtOnce && std::getline(log, line);) {
+        const bool unfinished = log.eof() && !Json::accept(line);  // it is still being written
+        if (!unfinished && line.find_first_not_of(" \t\r") != std::string::npos && line.find(word) != std::string::npos)
+          lines.push_back(line);
+      }
+#pragma omp parallel for if (lines.size() > 100)
+      for (std::size_t i = 0; i < lines.size(); ++i) records[i] = Json::parse(lines[i], nullptr, false);
+      for (std::size_t i = 0; i < lines.size(); ++i) {
+        if (records[i].is_discarded()) records[i] = Json::parse(lines[i]);  // which throws, and says why
+        visit(records[i]);
+      }
     }
   } catch (const Json::exception& error) {
     refuse("{} holds a damaged record: {}", file.string(), error.what());

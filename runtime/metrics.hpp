@@ -7,8 +7,9 @@
 
 namespace rondo {
 
-/// Visits the records of a log that may still be growing.
-void read_log(const std::filesystem::path& file, const std::function<void(Json)>& visit);
+/// Visits the records of a log that may still be growing, or only those whose text holds `word`.
+void read_log(const std::filesystem::path& file, const std::function<void(const Json&)>& visit,
+              std::string_view word = "");
 
 /// The steps since the last log record.
 class Interval {

@@ -108,11 +108,11 @@ class Report {
   Json add_curves(const RunFolder& run, const std::string& name) {
     Series loss{name}, held_out{name};
     Json scores;
-    read_log(run.metrics(), [&](Json record) {
+    read_log(run.metrics(), [&](const Json& record) {
       if (record.at("type") == "train") loss.points.push_back({number(record.at("step")), number(record.at("loss"))});
       if (record["type"] != "eval") return;
       held_out.points.push_back({number(record.at("step")), number(record.at("depths").back().at("bpb"))});
-      scores = std::move(record);
+      scores = record;
     });
     if (!scores.is_null()) units_.insert(unit_of(scores).of_loss());
     losses_.series.push_back(loss);

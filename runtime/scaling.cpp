@@ -22,9 +22,12 @@ struct Ladders {
       if (!fs::is_directory(path) || !run.holds_run()) refuse("{} is not a run folder", path.string());
       const Settings s = make_settings({read_toml(run.config())});
       Json scores;
-      read_log(run.metrics(), [&](Json record) {
-        if (record.at("type") == "eval") scores = std::move(record);
-      });
+      read_log(
+          run.metrics(),
+          [&](const Json& record) {
+            if (record.at("type") == "eval") scores = record;
+          },
+          "eval");
       if (scores.is_null() || scores.at("step") != s.steps) refuse("{} is not finished and scored", path.string());
       if (s.anneal_share == 0 || s.final_lr_share == 1) refuse("{} was not annealed", path.string());
       const Json own{scores.value("window", ""), scores.at("bytes"), s.seq_len};

@@ -138,11 +138,13 @@ ScalingFit::ScalingFit(std::span<const ScalingPoint> points, unsigned seed) {
   // Residuals are smaller than the noise, by the parameters that were fitted to it.
   const Values fitted = law.e + law.a * std::pow(flops, -law.alpha) + law.k * std::pow(tokens, -law.beta);
   const Values noise = (losses - fitted) * std::sqrt(count / (count - kParameters));
+  resampled.resize(kResamples);
+#pragma omp parallel for
   for (int draw = 0; draw < kResamples; ++draw) {
     Values again = fitted;
     for (std::size_t i = 0; i < again.size(); ++i)
       again[i] += noise[Random(seed).split(draw).below(i, std::ssize(points))];
-    resampled.push_back(least_squares(flops, tokens, again).law);
+    resampled[draw] = least_squares(flops, tokens, again).law;
   }
   const auto rising = [&](double ScalingLaw::* factor) {
     return std::ranges::count_if(resampled, [&](const ScalingLaw& l) { return !(l.*factor > 0); });
