@@ -75,11 +75,15 @@ class CudaExecutor final : public Executor {
   void wait() override { check(cudaStreamSynchronize(context_.stream())); }
 
   void write(const Tensor& tensor, std::span<const float> values) override {
-    with_type(tensor.dtype, [&]<class T>(T) {
-      std::vector<T> staged(tensor.padded().size());
-      lay_out(tensor, values, staged.data(), tensor.padded_cols);
-      copy(tensor, tensor.address(), tensor.stride, staged.data(), tensor.padded_cols);
-    });
+    require(std::ssize(values) == tensor.size(), "there is one value per element");
+    if (tensor.dtype == DType::f32 && tensor.padded().size() == tensor.size()) {
+      copy(tensor, tensor.address(), tensor.stride, values.data(), tensor.cols);
+      return;
+    }
+    staged_.resize(std::max<std::size_t>(staged_.size(), tensor.padded().bytes()));
+    with_type(tensor.dtype,
+              [&]<class T>(T) { lay_out(tensor, values, reinterpret_cast<T*>(staged_.data()), tensor.padded_cols); });
+    copy(tensor, tensor.address(), tensor.stride, staged_.data(), tensor.padded_cols);
   }
 
   std::vector<float> read(const Tensor& tensor) override {
@@ -152,6 +156,7 @@ class CudaExecutor final : public Executor {
   Owned<std::byte*, static_cast<cudaError_t (*)(void*)>(cudaFree)> arena_;
   Owned<std::byte*, cudaFreeHost> host_;
   std::unordered_map<const Program*, Loaded> loaded_;
+  std::vector<std::byte> staged_;  // kept, since fresh pages cost more than the copy
 };
 
 }  // namespace

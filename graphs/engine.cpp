@@ -59,8 +59,10 @@ Engine::Engine(const WorkloadSpec& spec, const Device& device, ExecutorOptions o
 
 void Engine::initialize(std::uint64_t seed) {
   const profiling::Range range("initialize");
+  std::vector<float> values;
   for (const Parameter& parameter : workload_.parameters().all()) {
-    write(parameter.state(), parameter.spec.initial_values(Random(seed).split(parameter.spec.name)));
+    values = parameter.spec.initial_values(Random(seed).split(parameter.spec.name), std::move(values));
+    write(parameter.state(), values);
   }
 }
 

@@ -33,7 +33,7 @@ Tensor Program::gpu_bytes(const std::string& name, Index bytes) const {
 }
 
 double Program::flops() const {
-  return std::accumulate(ops_.begin(), ops_.end(), 0.0,
+  return std::accumulate(ops_.begin(), ops_.end(), spared_,
                          [](double sum, const Op& op) { return sum + op.footprint.flops; });
 }
 

@@ -62,7 +62,10 @@ class Program {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Backend backend() const { return backend_; }
   [[nodiscard]] const std::vector<Op>& ops() const { return ops_; }
+  /// Of its ops, and those that it was `spared`.
   [[nodiscard]] double flops() const;
+  /// For work in a model's definition that a shortcut avoids. Budgets are of the model, whichever way it is computed.
+  void spared(double flops) { spared_ += flops; }
 
  private:
   Op& append(std::string name, Footprint footprint, const Tensor& scratch);
@@ -70,6 +73,7 @@ class Program {
   std::string name_;
   Backend backend_;
   std::vector<Op> ops_;
+  double spared_ = 0;
 };
 
 }  // namespace rondo

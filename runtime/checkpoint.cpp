@@ -12,7 +12,13 @@ nlohmann::json checksums(const Safetensors& content) {
   auto metadata = content.metadata;
   metadata.erase("checksums");
   nlohmann::json sums{{"metadata", hash_of(bytes_of(nlohmann::json(metadata).dump()))}};
-  for (const auto& [name, tensor] : content.tensors) sums[name] = hash_of(tensor.bytes);
+  const std::vector<std::pair<std::string, StoredTensor>> tensors(content.tensors.begin(), content.tensors.end());
+#pragma omp parallel for schedule(dynamic)
+  for (const auto& named : tensors) {
+    const std::string hash = hash_of(named.second.bytes);
+#pragma omp critical
+    sums[named.first] = hash;
+  }
   return sums;
 }
 
@@ -21,8 +27,9 @@ nlohmann::json checksums(const Safetensors& content) {
 void Snapshot::take(const Engine& engine, const Settings& settings, const Progress& progress) {
   const std::vector<StateTensor> all = engine.workload().state();
   values_.resize(all.size());
+#pragma omp parallel for schedule(dynamic)
+  for (std::size_t i = 0; i < all.size(); ++i) values_[i].resize(all[i].tensor.size());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    values_[i].resize(all[i].tensor.size());
     engine.executor().read_into(all[i].tensor, values_[i]);
     content_.tensors[all[i].name] = {"F32", all[i].shape, std::as_bytes(std::span(values_[i]))};
   }
@@ -98,7 +105,11 @@ const StoredTensor& Checkpoint::tensor(const std::string& name, const std::vecto
 }
 
 void Checkpoint::load(Engine& engine, const std::vector<StateTensor>& state) const {
-  for (const StateTensor& wanted : state) engine.write(wanted, tensor(wanted.name, wanted.shape).floats());
+  std::vector<float> values;
+  for (const StateTensor& wanted : state) {
+    values = tensor(wanted.name, wanted.shape).floats(std::move(values));
+    engine.write(wanted, values);
+  }
 }
 
 }  // namespace rondo

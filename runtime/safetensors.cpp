@@ -34,8 +34,8 @@ StoredTensor parse_tensor(const std::string& name, const nlohmann::json& entry, 
 
 }  // namespace
 
-std::vector<float> StoredTensor::floats() const {
-  std::vector<float> values(bytes.size() / kElementBytes);
+std::vector<float> StoredTensor::floats(std::vector<float> values) const {
+  values.resize(bytes.size() / kElementBytes);
   std::memcpy(values.data(), bytes.data(), bytes.size());
   return values;
 }

@@ -13,7 +13,8 @@ struct StoredTensor {
   std::vector<int> shape;
   Bytes bytes;
 
-  [[nodiscard]] std::vector<float> floats() const;
+  /// In the memory of `values`, if that is large enough.
+  [[nodiscard]] std::vector<float> floats(std::vector<float> values = {}) const;
 };
 
 /// The tensors' bytes belong to whoever made this.

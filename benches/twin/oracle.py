@@ -52,9 +52,11 @@ def looped_cases(device: str) -> Iterator[Case]:
     yield Case("--preset nano --batch 2 --accumulate 2 --set decider=true", trained="looped")
     yield Case("--preset nano --batch 2 --depth 3 --set dual_trajectory=true --set anchor_weight=1 --set decider=true")
     ragged = "--preset nano --set d_model=136 --set d_ffn=328 --set vocab=259 --seq-len 203 --batch 1 --accumulate 3"
+    yield Case("--preset nano --batch 4 --set d_model=256", repeated_byte=True)
     for kernels in ("auto", "portable") if device == "cuda" else ("auto",):
         extras = [
             Case("--preset small --batch 1"),
+            Case("--preset small --batch 2 --depth 2"),  # enough tokens to start with a row per id
             Case(f"{ragged} --set head_dim=32 --set weight_gradients=stacked"),
             Case(f"{ragged} --set head_dim=128 --set weight_gradients=each --set max_depth=6"),
             Case("--preset nano --batch 2", trained="looped"),
@@ -72,6 +74,7 @@ def moe_cases(device: str) -> Iterator[Case]:
         return Case(f"--preset {arch} {MOE} {shape} --set {' --set '.join(every)}", trained)
 
     odd = "d_model=136 head_dim=42 experts=11 d_expert=27 vocab=259" + " active_experts=11" * (device == "cuda")
+    yield case("moe-base", "d_model=256 accumulate=2", length=1024)
     for arch in ("moe-base", "moe-loop", "latent-loop"):
         yield from (case(arch, length=length) for length in LENGTHS)
         yield case(arch, "optimizer=muon")

@@ -31,6 +31,12 @@ class Constants {
     return entry->second.tensor;
   }
 
+  /// One above the other.
+  Tensor identities(DType dtype, int side, int count = 1) {
+    return get(std::string("identity in ") + name_of(dtype), dtype, count * side, side,
+               [side](int row, int col) { return row % side == col ? 1.0F : 0.0F; });
+  }
+
   [[nodiscard]] auto begin() const { return all_.begin(); }
   [[nodiscard]] auto end() const { return all_.end(); }
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "graphs/models/config.hpp"
-#include "graphs/models/layers.hpp"
+#include "graphs/models/sublayers.hpp"
 
 namespace rondo {
 

@@ -4,6 +4,7 @@
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/decider/decider.hpp"
+#include "kernels/decode/decode.hpp"
 #include "kernels/embedding/embedding.hpp"
 #include "kernels/rms_norm/rms_norm.hpp"
 #include "kernels/swiglu/swiglu.hpp"
@@ -21,7 +22,12 @@ Tensor sole_contribution(Pass& pass, const Tensor& activation) {
 /// The forward half of a linear layer.
 Tensor project(Pass& pass, const std::string& name, const Tensor& x, const Parameter& weight, const Output& output) {
   Tensor y = output.into ? output.into : pass.program.activation(name, x.rows, weight.value.rows);
-  pass.program.add(name, ops::Gemm{.a = x, .b = ops::transpose(weight.factor()), .out = y, .addend = output.residual});
+  if (pass.decodes_few()) {
+    pass.program.add(name, ops::Project{.x = x, .weight = weight.factor(), .residual = output.residual, .out = y});
+  } else {
+    pass.program.add(name,
+                     ops::Gemm{.a = x, .b = ops::transpose(weight.factor()), .out = y, .addend = output.residual});
+  }
   pass.use_matrix(weight);
   return y;
 }
@@ -171,19 +177,27 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
   });
 }
 
-Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head) {
-  Tensor folded = shaped_like(head, "head.folded", head.factor().dtype);
-  pass.program.add("head.fold", ops::FoldGain{head.value, gain.value, folded});
-  return folded;
+Tensor head_products(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
+                     const Tensor& into) {
+  Tensor products = into ? into : pass.program.activation("head", outputs.rows, head.value.rows);
+  if (pass.decodes_few()) {
+    pass.program.add("head", ops::Project{.x = outputs, .gain = gain.value, .weight = head.factor(), .out = products});
+    return products;
+  }
+  if (!pass.folded_head) {
+    pass.folded_head = shaped_like(head, "head.folded", head.factor().dtype);
+    pass.program.add("head.fold", ops::FoldGain{head.value, gain.value, pass.folded_head});
+  }
+  pass.program.add("head", ops::Gemm{outputs, ops::transpose(pass.folded_head), products});
+  return products;
 }
 
 Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
                const Scoring& objective) {
-  const Tensor folded = fold_head(pass, gain, head);
   const ops::Readout op{
       .readouts = objective.readouts,
       .outputs = outputs,
-      .products = pass.program.activation("head", outputs.rows, head.value.rows),
+      .products = head_products(pass, outputs, gain, head),
       .targets = objective.targets,
       .losses = make_tensor("losses", DType::f32, objective.readouts.count() + static_cast<int>(objective.pulls.size()),
                             objective.targets.cols),
@@ -192,11 +206,10 @@ Tensor readout(Pass& pass, const Tensor& outputs, const Parameter& gain, const P
       .weights = objective.weights,
       .pulls = objective.pulls};
 
-  pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded), op.products});
   pass.program.add("readout", op);
   pass.on_backward([=, &pass, d_folded = shaped_like(head, "d_head.folded", DType::f32)] {
     const auto [d_head, accumulate] = pass.contribute(head);
-    pass.program.add("head.d_input", ops::Gemm{op.products, folded, op.d_outputs, op.d_outputs});
+    pass.program.add("head.d_input", ops::Gemm{op.products, pass.folded_head, op.d_outputs, op.d_outputs});
     pass.program.add("head.d_weight", ops::Gemm{ops::transpose(op.products), outputs, d_folded});
     pass.program.add("head.unfold", ops::FoldGainBackward{head.value, gain.value, d_folded, d_head, accumulate,
                                                           pass.partials(gain, ops::norm_partials(head.value.rows))});

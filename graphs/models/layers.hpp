@@ -57,8 +57,9 @@ struct AttentionParameters {
 void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const AttentionParameters& parameters,
                const Tensor& out, Positions positions = {});
 
-/// head * diag(gain)
-Tensor fold_head(Pass& pass, const Parameter& gain, const Parameter& head);
+/// head * diag(gain) * outputs: the logits, but for the final norm's factor. Only `readout` has a backward pass for it.
+Tensor head_products(Pass& pass, const Tensor& outputs, const Parameter& gain, const Parameter& head,
+                     const Tensor& into = {});
 
 struct Scoring {
   ops::Readouts readouts;

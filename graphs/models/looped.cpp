@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "kernels/gemm/gemm.hpp"
-
 namespace rondo {
 namespace {
 
@@ -83,47 +81,52 @@ Block::MixerInputs Block::split(const Tensor& x) const {
   return in;
 }
 
-Block::Mixed Block::mix(const Tensor& h, int n) {
+void Block::run_mixers(const MixerInputs& in, int /*n*/) {
   const Parameters& p = model.parameters;
-  const Parameter shift = iter_embed(n);
-  const auto [stream, normalized] = layers::rms_norm(model.pass, "mix_norm", h, p["block.mix_norm"], &shift);
-  const MixerInputs in = split(layers::linear(model.pass, "mix_in", normalized, p["block.mix_in"]));
   layers::kda(model.pass, in.kda_shape, in.kda, {p["block.conv"], p["block.decay_bias"], p["block.kda_norm"]},
               in.kda_out);
   layers::attention(model.pass, in.attention_shape, in.attention, {p["block.q_norm"], p["block.k_norm"]},
                     in.attention_out);
+}
+
+Block::Mixed Block::mix(const layers::Stream& h, int n) {
+  const Parameters& p = model.parameters;
+  // Iterations past the deepest trained reuse its row.
+  const Parameter shift = p["iter_embed"].row(std::min(n, model.deepest - 1));
+  const auto [stream, x] =
+      layers::normed_linear(model.pass, "mix_in", h, {"mix_norm", p["block.mix_norm"], &shift}, p["block.mix_in"]);
+  const MixerInputs in = split(x);
+  run_mixers(in, n);
   return {stream, in.mixed};
 }
 
-void Block::finish(const Mixed& mixed, int /*n*/, const Tensor& into) {
+void Block::finish(const Mixed& mixed, const Tensor& into) const {
   const Parameters& p = model.parameters;
   const Tensor h = layers::linear(model.pass, "mix_out", mixed.mixed, p["block.mix_out"], {.residual = mixed.stream});
-  const auto [stream, normalized] = layers::rms_norm(model.pass, "ffn_norm", h, p["block.ffn_norm"]);
-  layers::feed_forward(model.pass, normalized, p["block.ffn_in"], p["block.ffn_out"],
-                       {.residual = stream, .into = into});
+  layers::add_feed_forward(model.pass, h, {"ffn_norm", p["block.ffn_norm"]}, p["block.ffn_in"], p["block.ffn_out"],
+                           into);
 }
 
-void Block::read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) {
+void Block::read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) const {
   const Parameters& p = model.parameters;
   layers::linear(model.pass, "out_proj", states, p["out_proj"], {.into = outputs});
-  if (!folded_head_) folded_head_ = layers::fold_head(model.pass, p["final_norm"], p["head"]);
-  model.pass.program.add("head", ops::Gemm{outputs, ops::transpose(folded_head_), products});
+  layers::head_products(model.pass, outputs, p["final_norm"], p["head"], products);
 }
 
 Predictions Block::iterate(const Tensor& tokens, int depth) {
-  Predictions t{layers::embed(model.pass, tokens, model.parameters["embed"]),
-                model.pass.program.activation("states", depth * tokens.cols, model.config.d_model)};
+  const layers::Stream embedded(model.pass, tokens, model.parameters["embed"]);
+  const Tensor states = model.pass.program.activation("states", depth * tokens.cols, model.config.d_model);
   for (int n = 0; n < depth; ++n) {
-    const auto iteration = [t, n, depth](Block& block) {
-      block.finish(block.mix(n == 0 ? t.embedded : t.states.slice(n - 1, depth), n), n, t.states.slice(n, depth));
-      return t.states.slice(n, depth);
+    const auto iteration = [=](Block& block) {
+      block.finish(block.mix(n == 0 ? embedded : states.slice(n - 1, depth), n), states.slice(n, depth));
+      return states.slice(n, depth);
     };
     // The last iteration's activations are needed at once, so there is nothing to gain by dropping them.
     model.pass.training() && n + 1 < depth
         ? model.pass.segment([=, own = Block(model)]() mutable { return iteration(own); })
         : iteration(*this);
   }
-  return t;
+  return {embedded.expanded(model.pass), states};
 }
 
 Predictions Block::predict(const Tensor& tokens, int depth) {

@@ -28,10 +28,10 @@ class Block {
   explicit Block(const ModelPass& looped) : model(looped) {}
   virtual ~Block() = default;
 
-  virtual Mixed mix(const Tensor& h, int n);
-  virtual void finish(const Mixed& mixed, int n, const Tensor& into);
-  /// For ops::Judge: the outputs of `states`, and their products with the folded head. Not for training.
-  virtual void read_out(const Tensor& states, const Tensor& outputs, const Tensor& products);
+  Mixed mix(const layers::Stream& h, int n);
+  void finish(const Mixed& mixed, const Tensor& into) const;
+  /// For ops::Judge: the outputs of `states`, and their `head_products`. Not for training.
+  void read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) const;
 
   /// Leaves out the outputs and products.
   Predictions iterate(const Tensor& tokens, int depth);
@@ -47,15 +47,12 @@ class Block {
     Tensor kda_out, attention_out;
     HeadShape kda_shape, attention_shape;
   };
-  /// Of the product with block.mix_in.
-  [[nodiscard]] MixerInputs split(const Tensor& x) const;
-  /// Iterations past the deepest trained reuse its row.
-  [[nodiscard]] Parameter iter_embed(int n) const {
-    return model.parameters["iter_embed"].row(std::min(n, model.deepest - 1));
-  }
+  /// KDA and attention.
+  virtual void run_mixers(const MixerInputs& in, int n);
 
  private:
-  Tensor folded_head_;
+  /// Of the product with block.mix_in.
+  [[nodiscard]] MixerInputs split(const Tensor& x) const;
 };
 
 }  // namespace rondo

@@ -24,7 +24,7 @@ void run_with_exits(Block& block, const ExitPass& pass) {
     const Block::Mixed mixed = block.mix(h, n);
     const auto rest = [&] {
       const Tensor next = program.activation("state", h.rows, h.cols);
-      block.finish(mixed, n, next);
+      block.finish(mixed, next);
       block.read_out(next, judge.outputs.slice(n, depth), judge.products.slice(n, depth));
       add_judge(m, judge, n + 1, next);
     };
@@ -32,60 +32,27 @@ void run_with_exits(Block& block, const ExitPass& pass) {
   }
 }
 
-Block::Mixed DecodingBlock::mix(const Tensor& h, int n) {
+void DecodingBlock::run_mixers(const MixerInputs& in, int n) {
   const Parameters& p = model.parameters;
-  Program& program = model.pass.program;
   const ModelConfig& c = model.config;
-  const Tensor history = state_.kept("the convolution's history", n, DType::f32, h.rows,
-                                     (ops::Kda::kTaps - 1) * 3 * c.kda_heads * c.head_dim);
-  const Tensor memory = state_.kept("KDA's state", n, DType::f32, h.rows * c.kda_heads, c.head_dim * c.head_dim);
-  const Tensor cache = state_.kept("the KV cache", n, h.dtype, h.rows * state_.capacity, 2 * c.kv_heads * c.head_dim);
-  const Tensor x = program.activation("mix_in", h.rows, p["block.mix_in"].value.rows);
-  program.add("mix_in", ops::Project{.x = h,
-                                     .shift = iter_embed(n).value,
-                                     .gain = p["block.mix_norm"].value,
-                                     .normalize = true,
-                                     .weight = p["block.mix_in"].factor(),
-                                     .out = x});
-  MixerInputs in = split(x);
-  in.attention_shape.seq_len = state_.capacity;
-  program.add("kda", ops::KdaStep{in.kda_shape,
-                                  in.kda,
-                                  {p["block.conv"].value, p["block.decay_bias"].value, p["block.kda_norm"].value},
-                                  history,
-                                  memory,
-                                  in.kda_out});
-  program.add("attention",
-              ops::AttentionStep{in.attention_shape, model.config.kv_heads, in.attention, p["block.q_norm"].value,
-                                 p["block.k_norm"].value, layers::rope_table(model.pass, in.attention_shape),
-                                 state_.position, cache, in.attention_out});
-  return {h, in.mixed};
-}
-
-void DecodingBlock::finish(const Mixed& mixed, int n, const Tensor& into) {
-  const Parameters& p = model.parameters;
-  Program& program = model.pass.program;
-  const Tensor h = program.activation("mix_out", into.rows, into.cols);
-  const Tensor gated = program.activation("swiglu", into.rows, model.config.d_ffn);
-  program.add("mix_out", ops::Project{.x = mixed.mixed,
-                                      .weight = p["block.mix_out"].factor(),
-                                      .residual = mixed.stream,
-                                      .residual_shift = iter_embed(n).value,
-                                      .out = h});
-  program.add("ffn_in", ops::Project{.x = h,
-                                     .gain = p["block.ffn_norm"].value,
-                                     .normalize = true,
-                                     .weight = p["block.ffn_in"].factor(),
-                                     .gated = true,
-                                     .out = gated});
-  program.add("ffn_out", ops::Project{.x = gated, .weight = p["block.ffn_out"].factor(), .residual = h, .out = into});
-}
-
-void DecodingBlock::read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) {
-  const Parameters& p = model.parameters;
-  model.pass.program.add("out_proj", ops::Project{.x = states, .weight = p["out_proj"].factor(), .out = outputs});
+  const int rows = in.mixed.rows;
+  HeadShape cached = in.attention_shape;
+  cached.seq_len = state_.capacity;
+  const Tensor history =
+      state_.kept("the convolution's history", n, DType::f32, rows, (ops::Kda::kTaps - 1) * in.kda.qkv.cols);
+  const Tensor memory = state_.kept("KDA's state", n, DType::f32, rows * c.kda_heads, c.head_dim * c.head_dim);
+  const Tensor cache = state_.kept("the KV cache", n, in.mixed.dtype, cached.tokens(), 2 * c.kv_heads * c.head_dim);
+  model.pass.program.add("kda",
+                         ops::KdaStep{in.kda_shape,
+                                      in.kda,
+                                      {p["block.conv"].value, p["block.decay_bias"].value, p["block.kda_norm"].value},
+                                      history,
+                                      memory,
+                                      in.kda_out});
   model.pass.program.add(
-      "head", ops::Project{.x = outputs, .gain = p["final_norm"].value, .weight = p["head"].factor(), .out = products});
+      "attention",
+      ops::AttentionStep{cached, c.kv_heads, in.attention, p["block.q_norm"].value, p["block.k_norm"].value,
+                         layers::rope_table(model.pass, cached), state_.position, cache, in.attention_out});
 }
 
 const Family& looped_family() {

@@ -22,11 +22,9 @@ class DecodingBlock final : public Block {
  public:
   DecodingBlock(const ModelPass& looped, DecodingState& state) : Block(looped), state_(state) {}
 
-  Mixed mix(const Tensor& h, int n) override;
-  void finish(const Mixed& mixed, int n, const Tensor& into) override;
-  void read_out(const Tensor& states, const Tensor& outputs, const Tensor& products) override;
-
  private:
+  void run_mixers(const MixerInputs& in, int n) override;
+
   DecodingState& state_;
 };
 

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "kernels/experts/experts.hpp"
-#include "kernels/gemm/gemm.hpp"
 #include "kernels/optimizer/optimizer.hpp"
 
 namespace rondo {
@@ -122,21 +121,24 @@ Budget::Budget(const ModelConfig& c, int seq_len) {
 }
 
 Predictions MoeStack::run(const Tensor& tokens) {
-  const Tensor embedded = layers::embed(model.pass, tokens, model.parameters["embed"]);
-  Tensor h = embedded;
-  for (const Stage& stage : stages_of(model.config)) h = stage.latent ? visit_latents(stage, h) : run_stage(stage, h);
-  return {embedded, h, h};
+  const std::vector<Stage> stages = stages_of(model.config);
+  const Parameter& table = model.parameters["embed"];
+  // A visit of the core may start with something other than a norm.
+  layers::Stream h = stages.front().layers.empty() ? layers::embed(model.pass, tokens, table)
+                                                   : layers::Stream(model.pass, tokens, table);
+  const Tensor embedded = h.tokens ? Tensor{} : h.rows;
+  for (const Stage& stage : stages) h = stage.latent ? visit_latents(stage, h.rows) : run_stage(stage, h);
+  return {embedded, h.rows, h.rows};
 }
 
 Predictions MoeStack::predict(const Tensor& tokens) {
   Predictions all = run(tokens);
-  all.products = model.pass.program.activation("head", tokens.cols, model.config.vocab);
-  const Tensor folded = layers::fold_head(model.pass, model.parameters["final_norm"], model.parameters["head"]);
-  model.pass.program.add("head", ops::Gemm{all.outputs, ops::transpose(folded), all.products});
+  all.products =
+      layers::head_products(model.pass, all.outputs, model.parameters["final_norm"], model.parameters["head"]);
   return all;
 }
 
-Tensor MoeStack::run_stage(const Stage& stage, Tensor h) {
+layers::Stream MoeStack::run_stage(const Stage& stage, layers::Stream h) {
   for (const Stage::Layer& layer : stage.layers) {
     h = model.pass.training()
             ? model.pass.segment([=, own = MoeStack(*this)]() mutable { return own.run_layer(stage, layer, h); })
@@ -145,7 +147,7 @@ Tensor MoeStack::run_stage(const Stage& stage, Tensor h) {
   return h;
 }
 
-Tensor MoeStack::run_layer(const Stage& stage, const Stage::Layer& layer, Tensor h) {
+Tensor MoeStack::run_layer(const Stage& stage, const Stage::Layer& layer, const layers::Stream& x) {
   Pass& pass = model.pass;
   const ModelConfig& c = model.config;
   std::optional<layers::Gains> scale;
@@ -154,23 +156,24 @@ Tensor MoeStack::run_layer(const Stage& stage, const Stage::Layer& layer, Tensor
   } else if (stage.visit >= 0 && !c.visit_scales.empty() && c.visit_scales[stage.visit] != 1) {
     scale = {static_cast<float>(c.visit_scales[stage.visit])};
   }
-  // `branch(x, residual)` returns its result plus the residual, if it is given one.
-  const auto add_branch = [&](const char* name, const Parameter& gain, auto branch) {
-    const Tensor x = layers::rms_norm(pass, name, h, gain).normalized;
-    h = scale ? layers::spread(pass, "visit_scale", h, branch(x, Tensor{}), {1, h.rows}, *scale) : branch(x, h);
+  const auto own = [&](const char* name) -> const Parameter& { return model.parameters[layer.attention + name]; };
+  const auto shared = [&](const char* name) -> const Parameter& { return model.parameters[layer.experts + name]; };
+  const layers::Projected qkv = layers::normed_linear(pass, "qkv", x, {"attention_norm", own("norm")}, own("qkv"));
+  Tensor h = qkv.stream;
+  // `branch(residual)` returns its result plus the residual, if it is given one.
+  const auto add_branch = [&](auto branch) {
+    h = scale ? layers::spread(pass, "visit_scale", h, branch(Tensor{}), {1, h.rows}, *scale) : branch(h);
   };
   const int length = stage.latent ? std::max(model.seq_len / c.latent_group, 1) : model.seq_len;
   const HeadShape shape{h.rows / length, length, c.attn_heads, stored_head_dim(c), stored_head_dim(c) - c.head_dim};
-  const auto own = [&](const char* name) -> const Parameter& { return model.parameters[layer.attention + name]; };
-  const auto shared = [&](const char* name) -> const Parameter& { return model.parameters[layer.experts + name]; };
-  add_branch("attention_norm", own("norm"), [&](const Tensor& x, const Tensor& residual) {
-    const Tensor mixed = pass.program.activation("attention", x.rows, shape.width());
-    attend(shape, layers::linear(pass, "qkv", x, own("qkv")), {own("q_norm"), own("k_norm")}, stage.latent, mixed);
-    return layers::linear(pass, "attention_out", mixed, own("out"), {.residual = residual});
-  });
-  add_branch("moe_norm", own("moe_norm"), [&](const Tensor& x, const Tensor& residual) {
-    return layers::experts(pass, x, {shared("router"), shared("ffn_in"), shared("ffn_out")}, c.active_experts, *loads,
-                           residual);
+  const Tensor mixed = pass.program.activation("attention", h.rows, shape.width());
+  attend(shape, qkv.y, {own("q_norm"), own("k_norm")}, stage.latent, mixed);
+  add_branch(
+      [&](const Tensor& residual) { return layers::linear(pass, "attention_out", mixed, own("out"), {residual}); });
+  add_branch([&](const Tensor& residual) {
+    return layers::normed_experts(pass, h, {"moe_norm", own("moe_norm")},
+                                  {shared("router"), shared("ffn_in"), shared("ffn_out")}, c.active_experts, *loads,
+                                  residual);
   });
   return h;
 }
@@ -189,7 +192,7 @@ Tensor MoeStack::visit_latents(const Stage& stage, const Tensor& h) {
 }
 
 Tensor MoeStack::increment(const Stage& stage, const Tensor& z) {
-  return layers::spread(model.pass, "increment", run_stage(stage, z), z, {1, z.rows}, {-1});
+  return layers::spread(model.pass, "increment", run_stage(stage, z).rows, z, {1, z.rows}, {-1});
 }
 
 layers::Gains MoeStack::encoder() const {

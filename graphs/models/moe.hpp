@@ -2,7 +2,6 @@
 #pragma once
 
 #include "graphs/models/family.hpp"
-#include "graphs/models/moe_layers.hpp"
 
 namespace rondo {
 
@@ -58,8 +57,8 @@ class MoeStack {
   [[nodiscard]] layers::Positions positions(bool latent) const;
 
  private:
-  Tensor run_stage(const Stage& stage, Tensor h);
-  Tensor run_layer(const Stage& stage, const Stage::Layer& layer, Tensor h);
+  layers::Stream run_stage(const Stage& stage, layers::Stream h);
+  Tensor run_layer(const Stage& stage, const Stage::Layer& layer, const layers::Stream& x);
 };
 
 }  // namespace rondo

@@ -12,6 +12,7 @@ void expert_gradient(Pass& pass, const std::string& name, const Parameter& weigh
   const auto [gradient, accumulate] = pass.contribute(weight);
   op.gradient = gradient;
   op.accumulate = accumulate;
+  op.squares = pass.squares(weight, ops::ExpertGradient::partials(gradient, op.routes.experts()));
   pass.program.add(name + ".d_weight", std::move(op));
 }
 

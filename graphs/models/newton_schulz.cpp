@@ -31,8 +31,7 @@ class Group {
  public:
   Group(std::vector<ops::Gemm>& products, Constants& constants, int side, std::vector<ScaledMatrix> members)
       : products_(products), members_(std::move(members)), count_(count_of(members_)), side_(side) {
-    identity_ = constants.get("identity", dtype(), count_ * side, side,
-                              [side](int row, int col) { return row % side == col ? 1.0F : 0.0F; });
+    identity_ = constants.identities(dtype(), side, count_);
   }
 
   void iterate(int steps) {

@@ -1,5 +1,7 @@
 #include "graphs/models/optimizer.hpp"
 
+#include <set>
+
 #include "graphs/models/newton_schulz.hpp"
 
 namespace rondo {
@@ -10,12 +12,20 @@ Optimizer::Optimizer(const OptimizerConfig& config, const Parameters& parameters
   first_ = make_flat("the first moments", DType::f32, rows);
   second_ = make_flat("the second moments", DType::f32, rows - muon_rows_);
   count_ = make_tensor("Adam's count", DType::f32, 1, 1, Residence::persistent);
-  // Memory that is reused would have to wait for the end of the backward pass.
-  sums_ = make_tensor("clip.sums", DType::f32, 3, parameters.first_row(Role::apart), Residence::persistent);
+  sums_ = parameters.sums.col_range(0, parameters.first_row(Role::apart));
 }
 
 void Optimizer::measure_rows(Program& program) const {
-  for (const auto& [begin, end] : parameters_.stretches(sums_.cols)) {
+  std::set<Index> measured;
+  for (const Op& op : program.ops()) {
+    for (const Tensor& written : op.footprint.writes) {
+      if (written.buffer == sums_.buffer) measured.insert(written.offset);
+    }
+  }
+  const auto wanted = [&](const Parameter& p) {
+    return p.first_row < sums_.cols && !measured.contains(p.squares.offset);
+  };
+  for (const auto& [begin, end] : parameters_.stretches(wanted)) {
     const Tensor momentum = begin < muon_rows_ ? first_.row_range(begin, std::min(end, muon_rows_) - begin) : Tensor{};
     program.add("clip", ops::RowProducts{parameters_.gradients.row_range(begin, end - begin), momentum,
                                          sums_.col_range(begin, end - begin)});

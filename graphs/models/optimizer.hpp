@@ -28,7 +28,7 @@ class Optimizer {
   [[nodiscard]] std::vector<StateTensor> state() const;
 
  private:
-  /// In several ops for a large model, each of which can run as soon as its gradients are complete.
+  /// Those that no op has measured yet. A large model takes several ops, each as soon as its gradients are complete.
   void measure_rows(Program& program) const;
   [[nodiscard]] std::vector<const Parameter*> muon_matrices() const;
   [[nodiscard]] ops::WeightUpdate update_of(const Step& step, int begin, int end, bool decayed) const;

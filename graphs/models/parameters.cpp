@@ -41,8 +41,8 @@ int ParameterSpec::rows() const {
   return static_cast<int>((padding.run > 0 ? size() / padding.run * padding.stored_run : size()) / cols());
 }
 
-std::vector<float> ParameterSpec::initial_values(Random random) const {
-  std::vector<float> values(size());
+std::vector<float> ParameterSpec::initial_values(Random random, std::vector<float> values) const {
+  values.resize(size());
 #pragma omp parallel for if (values.size() > 1 << 16)
   for (Index i = 0; i < std::ssize(values); ++i) values[i] = initial(i, random.normal(i));
   return values;
@@ -91,7 +91,10 @@ Parameters::Parameters(std::vector<ParameterSpec> specs, Backend backend) {
   values = make_flat("the weights", DType::f32, rows);
   gradients = make_flat("the gradients", DType::f32, rows);
   if (backend == Backend::cuda) rounded = make_flat("the rounded weights", DType::bf16, rows);
+  // Memory that is reused would have to wait for the end of the backward pass.
+  sums = make_tensor("clip.sums", DType::f32, 3, rows, Residence::persistent);
   for (Parameter& parameter : all_) {
+    parameter.squares = sums.row_range(0, 1).col_range(parameter.first_row, parameter.end_row - parameter.first_row);
     parameter.value = parameter.in(values);
     parameter.rounded = parameter.in(rounded);
     parameter.gradient = parameter.in(gradients);
@@ -110,12 +113,14 @@ Index Parameters::count() const {
   return total;
 }
 
-std::vector<std::pair<int, int>> Parameters::stretches(int end) const {
+std::vector<std::pair<int, int>> Parameters::stretches(const std::function<bool(const Parameter&)>& wanted) const {
   constexpr int kLeastRows = 4096;
   std::vector<std::pair<int, int>> all;
-  for (int begin = 0; const Parameter& p : all_) {
-    if (p.end_row == end || (p.end_row < end && p.end_row - begin >= kLeastRows))
-      all.emplace_back(std::exchange(begin, p.end_row), p.end_row);
+  for (const Parameter& p : all_) {
+    if (wanted && !wanted(p)) continue;
+    if (all.empty() || all.back().second != p.first_row || all.back().second - all.back().first >= kLeastRows)
+      all.emplace_back(p.first_row, 0);
+    all.back().second = p.end_row;
   }
   return all;
 }

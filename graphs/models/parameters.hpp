@@ -41,7 +41,8 @@ struct ParameterSpec {
   /// As ops see it.
   [[nodiscard]] int rows() const;
   [[nodiscard]] int cols() const { return padding.run > 0 ? padding.cols : shape.back(); }
-  [[nodiscard]] std::vector<float> initial_values(Random random) const;
+  /// In the memory of `values`, if that is large enough.
+  [[nodiscard]] std::vector<float> initial_values(Random random, std::vector<float> values = {}) const;
 };
 
 ParameterSpec::Initial constant_values(float value);
@@ -65,6 +66,7 @@ struct Parameter {
   Tensor gradient;
   int first_row = 0;  ///< in the flat tensors
   int end_row = 0;
+  Tensor squares;  ///< its part of the first row of Parameters::sums
 
   /// What matrix products and lookups read.
   [[nodiscard]] const Tensor& factor() const { return rounded ? rounded : value; }
@@ -95,10 +97,12 @@ class Parameters {
   /// The first flat row of parameters with this role or a later one.
   [[nodiscard]] int first_row(Role role) const;
 
-  /// The flat rows up to `end` in ranges of whole parameters, each large enough for an op of its own.
-  [[nodiscard]] std::vector<std::pair<int, int>> stretches(int end) const;
+  /// The flat rows of all parameters, or of the `wanted`, in ranges that are each large enough for an op of its own.
+  [[nodiscard]] std::vector<std::pair<int, int>> stretches(
+      const std::function<bool(const Parameter&)>& wanted = {}) const;
 
   Tensor values, rounded, gradients;
+  Tensor sums;  ///< see ops::RowProducts
 
  private:
   std::vector<Parameter> all_;

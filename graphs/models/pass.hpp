@@ -18,6 +18,10 @@ struct PassOptions {
   bool stack_weight_gradients = false;
   /// Whether the activations inside a `segment` are dropped, and made again for its backward pass.
   bool recompute = false;
+  /// Whether it decodes so few sequences that its products are ops::Project.
+  bool decodes_few = false;
+  /// Whether an op that writes a whole gradient may also leave its Parameter::squares.
+  bool sums_squares = false;
 };
 
 /// Where a backward op puts its share of a gradient.
@@ -32,6 +36,7 @@ class Pass {
       : program(target), constants(tables), options_(options) {}
 
   [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] bool decodes_few() const { return options_.decodes_few; }
 
   /// `step` will be called by `backward`, after the steps of all later layers.
   void on_backward(std::function<void()> step);
@@ -65,6 +70,10 @@ class Pass {
   Contribution contribute(const Parameter& parameter);
   /// New partials (see ops::SumPartials) of a parameter's gradient.
   Tensor partials(const Parameter& parameter, int rows);
+  /// For `count` sums of the squares of a parameter's gradient. Empty if the optimizer has to find them itself.
+  [[nodiscard]] Tensor squares(const Parameter& parameter, int count) const {
+    return options_.sums_squares && count <= parameter.squares.cols ? parameter.squares.col_range(0, count) : Tensor{};
+  }
   /// For a parameter that this pass does not use: its gradient is zero.
   void leave_unused(const Parameter& parameter);
 
@@ -74,6 +83,7 @@ class Pass {
 
   Program& program;
   Constants& constants;
+  Tensor folded_head;  ///< once a layer has made it
 
  private:
   using Key = std::pair<const Buffer*, Index>;

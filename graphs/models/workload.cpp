@@ -88,7 +88,9 @@ Job Workload::make_step(StepKind kind, const Objective& objective) {
     Pass pass(job.program, constants_,
               {.accumulate = micro > 0,
                .stack_weight_gradients = spec_.stack_weight_gradients && !spec_.recompute,
-               .recompute = spec_.recompute});
+               .recompute = spec_.recompute,
+               // Muon needs more than squares, and averaging changes them.
+               .sums_squares = !spec_.optimizer.muon && spec_.ranks == nullptr});
     objective.append(
         model_in(pass, spec_.seq_len),
         {micro, input.tokens.col_range(micro * tokens, tokens), input.targets.col_range(micro * tokens, tokens),
@@ -108,7 +110,7 @@ Job Workload::make_step(StepKind kind, const Objective& objective) {
 // In the order in which the backward pass finishes the gradients, so that sending them overlaps it.
 void Workload::average(Program& program, const Tensor& figures) const {
   std::multimap<std::ptrdiff_t, Tensor> by_last_writer;
-  for (const auto& [begin, end] : parameters_.stretches(parameters_.values.rows)) {
+  for (const auto& [begin, end] : parameters_.stretches()) {
     const Tensor stretch = parameters_.gradients.row_range(begin, end - begin);
     const auto last = std::find_if(program.ops().rbegin(), program.ops().rend(), [&](const Op& op) {
       return std::ranges::any_of(op.footprint.writes,
@@ -154,7 +156,7 @@ Job Workload::make_decoding(int depth) {
   DecodingState& state = *decoding_state_;
   Job job{Program(exits ? "decoding with exits" : fmt::format("decoding at depth {}", depth), backend_)};
   const ops::Receive input = begin(job, bytes * spec_.batch, 1);
-  Pass pass(job.program, constants_, {.training = false});
+  Pass pass(job.program, constants_, {.training = false, .decodes_few = spec_.batch <= ops::Project::kMostRows});
   const ModelPass model = model_in(pass, 1);
   const Tensor results = make_tensor("results", DType::f32, findings + bytes, spec_.batch);
   for (int byte = 0; byte < bytes; ++byte) {

@@ -6,28 +6,36 @@ namespace rondo::ops {
 using Vector = std::vector<float>;
 
 Footprint Project::footprint() const {
-  require(weight.cols == x.cols && weight.rows == (gated ? 2 : 1) * out.cols, "the shapes of a product agree");
-  return {.reads = {x, shift, gain, weight, residual, residual_shift},
-          .writes = {out},
-          .flops = 2.0 * x.rows * static_cast<double>(weight.size())};
+  const int active = picks ? picks.cols : 1;
+  require(gated ? weight.cols == x.cols && active * weight.rows == 2 * experts * out.cols
+                : active * weight.cols == x.cols && weight.rows == experts * out.cols,
+          "the shapes of a product agree");
+  return {.reads = {x, shift, gain, weight, residual, picks, shares},
+          .writes = {out, shifted},
+          .flops = 2.0 * x.rows * active * static_cast<double>(weight.size()) / experts};
 }
 
 void Project::run() const {
-  const cpu::In in = x, w = weight;
+  const cpu::In in = x;
+  const ProjectWeights<float> w(*this);
   const cpu::Out result = out;
   cpu::clear(result);
   for (int row = 0; row < in.rows; ++row) {
     Vector input(in[row], in[row] + in.cols);
     if (shift) cpu::add_scaled(input.data(), 1, cpu::In(shift)[0], in.cols);
+    if (shifted) std::ranges::copy(input, cpu::Out(shifted)[row]);
     if (normalize) cpu::scale(input.data(), cpu::inverse_rms(input.data(), in.cols), in.cols);
     if (gain) std::ranges::transform(input, std::span(cpu::In(gain)[0], in.cols), input.begin(), std::multiplies{});
-#pragma omp parallel for if (weight.size() > 1 << 16)
-    for (int i = 0; i < result.cols; ++i) {
-      const float y = cpu::dot(w[i], input.data(), in.cols);
-      result[row][i] = gated ? cpu::silu(y) * cpu::dot(w[result.cols + i], input.data(), in.cols) : y;
-    }
+    const auto product = [&](int column, int part) {
+      float sum = 0;
+      for (int first = 0; first < in.cols; first += weight.cols)
+        sum += cpu::dot(w.at(row, column, part, first), &input[first], weight.cols);
+      return sum;
+    };
+#pragma omp parallel for if (Index{in.cols} * result.cols > 1 << 15)
+    for (int i = 0; i < result.cols; ++i)
+      result[row][i] = gated ? w.share(row, i) * cpu::silu(product(i, 0)) * product(i, 1) : product(i, 0);
     if (residual) cpu::add_scaled(result[row], 1, cpu::In(residual)[row], result.cols);
-    if (residual_shift) cpu::add_scaled(result[row], 1, cpu::In(residual_shift)[0], result.cols);
   }
 }
 

@@ -8,19 +8,55 @@ namespace rondo::ops {
 /// A product of a few rows, with what stands before and after it:
 ///
 ///     y = weight * (gain * (x + shift)), over the RMS of x + shift if `normalize`
-///     out = (`gated` ? SwiGLU(y) : y) + residual + residual_shift
+///     out = (`gated` ? SwiGLU(y) : y) + residual
+///
+/// With `picks`, each row has the experts that it picked for its weight: one above the other if `gated`, each with its
+/// result times its `share`, and else side by side.
 struct Project {
+  /// Sequences that decode faster this way than on tensor cores.
+  static constexpr int kMostRows = 8;
+
   Tensor x;
   Tensor shift, gain;  ///< optional
   bool normalize = false;
   Tensor weight;  ///< must not change while the Program runs: it is read before the op's other inputs are ready
   bool gated = false;
-  Tensor residual, residual_shift;  ///< optional
-  Tensor out;
+  Tensor residual;  ///< optional
+  Tensor out;       ///< may be float32
+  Tensor shifted;   ///< optional: gets x + shift
+  Tensor picks, shares;
+  int experts = 1;
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;
   void launch(CudaContext& context) const;
+};
+
+/// Where a Project finds its weights, on both backends.
+template <class Element>
+struct ProjectWeights {
+  explicit ProjectWeights(const Project& op)
+      : all(op.weight),
+        picks(op.picks),
+        shares(op.shares),
+        gated(op.gated),
+        width(op.weight.rows / op.experts / (gated ? 2 : 1)) {}
+
+  /// Those for result `column` of `row`, from input `first` on. `part` is 0, or 1 for the `up` of a gate.
+  [[nodiscard]] RONDO_HOST_DEVICE const Element* at(int row, int column, int part, int first) const {
+    if (!picks) return all[part * width + column] + first;
+    if (gated) return all[(2 * picks[row][column / width] + part) * width + column % width] + first;
+    return all[picks[row][first / all.cols] * width + column] + first % all.cols;
+  }
+  [[nodiscard]] RONDO_HOST_DEVICE float share(int row, int column) const {
+    return shares ? shares[row][column / width] : 1;
+  }
+
+  View<const Element> all;
+  View<const int> picks;
+  View<const float> shares;
+  bool gated;
+  int width;  ///< of one matrix's result
 };
 
 /// One more token of KDA.

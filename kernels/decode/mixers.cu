@@ -80,11 +80,11 @@ struct AttentionViews {
 };
 
 /// Each D / 8 lanes take every kGroups-th key, with a softmax of their own, and these are merged at the end.
-template <int D>
-__global__ void __launch_bounds__(kThreads) attention_step(AttentionViews v) {
-  constexpr int kLanes = D / 8, kGroups = kThreads / kLanes, kAhead = 4;
-  __shared__ __align__(16) float cells[kThreads / kWarp][D];
-  __shared__ float tops[kThreads / kWarp], totals[kThreads / kWarp];
+template <int D, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarp) attention_step(AttentionViews v) {
+  constexpr int kLanes = D / 8, kGroups = kWarps * kWarp / kLanes, kAhead = 4;
+  __shared__ __align__(16) float cells[kWarps][D];
+  __shared__ float tops[kWarps], totals[kWarps];
   const int row = blockIdx.y;
   const int heads = gridDim.x;
   const int key_head = blockIdx.x / (heads / v.kv_heads);
@@ -136,13 +136,13 @@ __global__ void __launch_bounds__(kThreads) attention_step(AttentionViews v) {
     totals[warp] = total;
   }
   __syncthreads();
-  if (threadIdx.x >= D) return;
   for (const float other : tops) top = fmaxf(top, other);
-  Floats<2> merged{};
+  for (int channel = threadIdx.x; channel < D; channel += kWarps * kWarp) {
+    Floats<2> merged{};
 #pragma unroll
-  for (int w = 0; w < kThreads / kWarp; ++w)
-    merged += Floats<2>{cells[w][threadIdx.x], totals[w]} * power_of_two(tops[w] - top);
-  v.out[row][blockIdx.x * D + threadIdx.x] = __float2bfloat16(merged[0] / merged[1]);
+    for (int w = 0; w < kWarps; ++w) merged += Floats<2>{cells[w][channel], totals[w]} * power_of_two(tops[w] - top);
+    v.out[row][blockIdx.x * D + channel] = __float2bfloat16(merged[0] / merged[1]);
+  }
 }
 
 }  // namespace
@@ -155,8 +155,11 @@ void KdaStep::launch(CudaContext& context) const {
 }
 
 void AttentionStep::launch(CudaContext& context) const {
+  // Many warps to a head shorten its wait, but each repeats the rotation.
+  const bool few = shape.heads * shape.batch <= 2 * context.multiprocessors();
   for_head_dim<Attention::kWidestHead>(shape.head_dim, [&]<int D> {
-    launch_kernel(context, attention_step<D>, {{shape.heads, shape.batch}, kThreads},
+    launch_kernel(context, few ? attention_step<D, 16> : attention_step<D, 4>,
+                  {{shape.heads, shape.batch}, (few ? 16 : 4) * kWarp},
                   {shape.seq_len, kv_heads, shape.channels(), attention::score_scale(shape), qkv, q_gain, k_gain, rope,
                    position, cache, out});
   });

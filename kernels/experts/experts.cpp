@@ -89,7 +89,7 @@ void ExpertsBackward::run() const {
 }
 
 Footprint ExpertGradient::footprint() const {
-  return product_of(routes, gradient.size(), {.reads = {by_token, by_slot, after}, .writes = {gradient}});
+  return product_of(routes, gradient.size(), {.reads = {by_token, by_slot, after}, .writes = {gradient, squares}});
 }
 
 void ExpertGradient::run() const {
@@ -98,6 +98,15 @@ void ExpertGradient::run() const {
     const cpu::Out tokens = run.gather(by_token), slots = run.of(by_slot);
     cpu::multiply({transposed ? slots : tokens, true}, transposed ? tokens : slots, run.own(gradient), 1, 1);
   });
+  if (!squares) return;
+  const cpu::Out sums = squares;
+  const cpu::In written = gradient;
+  cpu::clear(sums);
+#pragma omp parallel for
+  for (int i = 0; i < sums.cols; ++i) {
+    for (int row = i; row < written.rows; row += sums.cols)
+      sums[0][i] += cpu::dot(written[row], written[row], written.cols);
+  }
 }
 
 }  // namespace rondo::ops

@@ -103,6 +103,7 @@ struct StoreGradient {
 
   View<float> first;  ///< expert's gradient
   bool transposed, accumulate;
+  View<float> squares;
 
   __device__ void finish(Work work, const tiles::WarpSums& sums, tiles::WarpResult& spare) const {
     if (transposed) work = {work.col, work.row, work.steps, work.end, work.matrix};
@@ -110,6 +111,7 @@ struct StoreGradient {
       return reinterpret_cast<float*>(&spare) + row * kBox + (col ^ row % 4 * 8);
     };
     const int piece = lane_index() % 16 * 4, own = lane_index() / 16;
+    float sum = 0;
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
       const int row = tiles::row_of(work, part / 2 * kTile + own), col = work.col + part % 2 * kBox + piece;
@@ -130,11 +132,20 @@ struct StoreGradient {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < kTile / 2; ++i) {
-        if (inside(i))
-          store(to + 2 * i * first.stride,
-                earlier[i] + (work.end > 0 ? load<4>(cell(own + 2 * i, piece)) : Floats<4>{}));
+        if (!inside(i)) continue;
+        const Floats<4> values = earlier[i] + (work.end > 0 ? load<4>(cell(own + 2 * i, piece)) : Floats<4>{});
+        store(to + 2 * i * first.stride, values);
+        sum += dot(values, values);
       }
     }
+    if (squares) record(work, sum_lanes<kWarp>(sum));
+  }
+
+  __device__ void record(const Work& work, float sum) const {
+    if (lane_index() > 0 || work.row >= first.rows || work.col >= first.cols) return;
+    const int tile =
+        (work.matrix * ceil_div(first.rows, kSide) + work.row / kSide) * ceil_div(first.cols, kSide) + work.col / kSide;
+    squares[0][4 * tile + threadIdx.x % tiles::kWarpgroup / kWarp] = sum;
   }
 };
 
@@ -176,7 +187,7 @@ void ExpertsBackward::launch(CudaContext& context) const {
 void ExpertGradient::launch(CudaContext& context) const {
   for_tiles_across(ceil_div(by_slot.cols, tiles::kSide), [&]<int kAbreast> {
     launch_grouped(context, ByExpert<kAbreast>(context, *this),
-                   StoreGradient{gradient.slice(0, routes.experts()), transposed, accumulate});
+                   StoreGradient{gradient.slice(0, routes.experts()), transposed, accumulate, squares});
   });
 }
 

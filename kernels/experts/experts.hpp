@@ -45,7 +45,14 @@ struct ExpertGradient {
   bool transposed = false;
   Tensor gradient;  ///< float32
   bool accumulate = false;
-  Tensor after;  ///< optional: not used, but waited for
+  Tensor after;    ///< optional: not used, but waited for
+  Tensor squares;  ///< optional: `partials` float32 in a row, which add up to the squared norm of what is written
+
+  /// One for each of a tile's warps.
+  static int partials(const Tensor& gradient, int experts) {
+    return experts * ceil_div(gradient.rows / experts, Experts::kTileSide) *
+           ceil_div(gradient.cols, Experts::kTileSide) * 4;
+  }
 
   [[nodiscard]] Footprint footprint() const;
   void run() const;

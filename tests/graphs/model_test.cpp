@@ -130,6 +130,28 @@ TEST_P(Model, SplittingOrStackingAStepOnlyChangesItsRounding) {
   }
 }
 
+// The whole step takes its first iteration's norm and product per token id, and the split one per token.
+TEST_P(Model, ARowPerIdOnlyChangesTheRounding) {
+  const Json wide{{"d_model", 256}, {"seq_len", 64}, {"depths", 2}, {"batch", 16}};
+  const auto by_token = make(make_settings({tiny_model(), wide, Json{{"batch", 8}, {"accumulate", 4}}}).workload());
+  const StepResult expected = step(*by_token, 2, kRate, 0);
+  for (const Json& changes : {Json{{"batch", 32}}, Json{{"accumulate", 2}}, Json{{"batch", 32}, {"recompute", true}}}) {
+    const auto by_id = make(make_settings({tiny_model(), wide, changes}).workload());
+    const Job& job = by_id->workload().step(2);
+    ASSERT_GT(std::ranges::count(job.program.ops(), "mix_in.by_id", &Op::name), 0);
+    poison(by_id->executor(), by_id->workload().plan());
+    const StepResult found = step(*by_id, 2, kRate, 0);
+    EXPECT_NEAR(found.objective, expected.objective, rounding() / 10 * expected.objective);
+    EXPECT_NEAR(found.displacements[0], expected.displacements[0], rounding());
+    for (const Parameter& p : by_id->workload().parameters().all()) {
+      const Tensor& reference = by_token->workload().parameters()[p.spec.name].gradient;
+      EXPECT_LT(relative_error(by_id->executor().read(p.gradient), by_token->executor().read(reference)), rounding())
+          << p.spec.name << changes;
+    }
+    EXPECT_TRUE(changes.contains("recompute") || job.flops == by_token->workload().step(2).flops);
+  }
+}
+
 TEST_P(Model, RecomputingChangesNoBit) {
   EXPECT_EQ(train_mixed(GetParam(), spec_of({{"recompute", true}}), 12),
             train_mixed(GetParam(), spec_of({{"weight_gradients", "each"}}), 12));

@@ -146,6 +146,31 @@ TEST_P(Moe, SplittingAStepOnlyChangesItsRounding) {
   }
 }
 
+// The whole step takes its first norm and product per token id, and the split one per token.
+TEST_P(Moe, ARowPerIdOnlyChangesTheRounding) {
+  const Json wide{{"d_model", 256}, {"seq_len", 64}, {"balance_weight", 0}, {"active_experts", 5}};
+  const auto by_id = make(spec_of(wide, {{"batch", 16}})),
+             by_token = make(spec_of(wide, {{"batch", 8}, {"accumulate", 2}}));
+  ASSERT_EQ(std::ranges::count(by_id->workload().step(1).program.ops(), "qkv.by_id", &Op::name), 1);
+  EXPECT_NEAR(step(*by_id, 0, 0).objective, step(*by_token, 0, 0).objective, rounding());
+  EXPECT_LT(relative_error(gradients_of(*by_id), gradients_of(*by_token)), rounding());
+}
+
+TEST_P(Moe, TheGradientsNormCountsEveryValueOnce) {
+  for (const int width : {40, 128, 264}) {  // the experts measure their own gradients where they fill their tiles
+    for (const int d_expert : {64, 130}) {
+      const auto engine =
+          make(spec_of({{"arch", "moe-loop"}, {"d_model", width}, {"d_expert", d_expert}, {"accumulate", 2}}));
+      for (int i = 0; i < 2; ++i) {
+        const double norm = step(*engine, 3e-3F, i).gradient_norm;
+        const std::vector<float> all = gradients_of(*engine);
+        EXPECT_NEAR(norm, std::sqrt(std::inner_product(all.begin(), all.end(), all.begin(), 0.0)), 1e-4 * norm)
+            << width << " " << d_expert;
+      }
+    }
+  }
+}
+
 TEST_P(Moe, RecomputingChangesNoBit) {
   for (const Json& architecture : architectures()) {
     const auto kept = make(spec_of(architecture, {{"weight_gradients", "each"}})),
@@ -157,17 +182,19 @@ TEST_P(Moe, RecomputingChangesNoBit) {
 
 TEST_P(Moe, DecodingGivesTheLogitsOfTheFullPass) {
   constexpr int kPositions = 5 * DecodingSpec::kRun + 1;
-  for (Json architecture : architectures()) {
+  for (int trial = 0; trial < 2 * std::ssize(architectures()); ++trial) {
+    Json architecture = architectures()[trial / 2];
+    const int rows = ops::Project::kMostRows + trial % 2;
     // bf16 may tip a close call in a router.
     architecture.update(
-        {{"batch", 2}, {"seq_len", kPositions}, {"active_experts", device().backend == Backend::cpu ? 2 : 5}});
+        {{"batch", rows}, {"seq_len", kPositions}, {"active_experts", device().backend == Backend::cpu ? 2 : 5}});
     WorkloadSpec spec = spec_of(architecture);
     spec.keep_logits = true;
     const auto full = make(spec);
     for (int i = 0; i < 3; ++i) step(*full, 0.01F, i);
     step(*full, 0, 7);
     const std::vector<float> expected = full->executor().read(full->workload().step(1).logits);
-    std::array<int, 2 * (kPositions + 1)> ids{};
+    std::vector<int> ids(rows * (kPositions + 1));
     random_rows(7)(ids);
 
     spec.depths = {};
@@ -176,16 +203,17 @@ TEST_P(Moe, DecodingGivesTheLogitsOfTheFullPass) {
     const Workload& w = decoder->workload();
     for (std::size_t i = 0; i < w.weights().size(); ++i)
       decoder->write(w.weights()[i], full->executor().read(full->workload().weights()[i].tensor));
-    decoder->executor().write(w.decoding_state().tokens,
-                              std::array{static_cast<float>(ids[0]), static_cast<float>(ids[kPositions + 1])});
+    std::vector<float> firsts(rows);
+    for (int row = 0; row < rows; ++row) firsts[row] = static_cast<float>(ids[row * (kPositions + 1)]);
+    decoder->executor().write(w.decoding_state().tokens, firsts);
     std::vector<float> found, wanted;
     for (int end = DecodingSpec::kRun; end < kPositions; end += DecodingSpec::kRun) {
       decoder->run(w.decoding(1), 0, [&](std::span<int> given) {
-        for (int i = 0; i < 2 * DecodingSpec::kRun; ++i)
-          given[2 * i + 1] = ids[i % 2 * (kPositions + 1) + end - DecodingSpec::kRun + i / 2 + 1];
+        for (int i = 0; i < rows * DecodingSpec::kRun; ++i)
+          given[2 * i + 1] = ids[i % rows * (kPositions + 1) + end - DecodingSpec::kRun + i / rows + 1];
       });
       std::ranges::copy(decoder->executor().read(w.decoding_state().logits), std::back_inserter(found));
-      for (int row = 0; row < 2; ++row)
+      for (int row = 0; row < rows; ++row)
         std::copy_n(&expected[(row * kPositions + end - 1) * 256], 256, std::back_inserter(wanted));
     }
     EXPECT_LT(relative_error(found, wanted), rounding()) << architecture;

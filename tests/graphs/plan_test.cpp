@@ -98,7 +98,7 @@ TEST(Plan, IndependentBranchesOfTheModelRunSideBySide) {
   const Program& step = workload.step(4).program;
   EXPECT_FALSE(waits_for(step, "attention", "kda"));
   EXPECT_FALSE(waits_for(step, "kda.backward", "attention.backward"));
-  EXPECT_FALSE(waits_for(step, "mix_norm", "embed.group"));
+  EXPECT_FALSE(waits_for(step, "mix_in", "receive"));
   EXPECT_TRUE(waits_for(step, "mix_out", "kda"));
   EXPECT_TRUE(waits_for(step, "clip", "embed.backward"));
   EXPECT_TRUE(waits_for(step, "send", "adamw"));

@@ -78,17 +78,60 @@ OpCase decider(int rows, int seq_len, int width) {
 }
 
 OpCase project(int rows, int in, int out) {
-  return {
-      fmt::format("project_{}x{}x{}", rows, in, out), {}, [=](Rig& r) {
-        const Tensor x = activation(r, "x", rows, in),
-                     weight = r.given("weight", DType::bf16, 2 * out, in, normal(0.05F));
-        r.program.add("all", ops::Project{x, floats(r, "shift", 1, in), floats(r, "gain", 1, in), true, weight, true,
-                                          activation(r, "residual", rows, out), floats(r, "residual_shift", 1, out),
-                                          checked(r, r.program.activation("all", rows, out))});
-        r.program.add(
-            "plain",
-            ops::Project{.x = x, .weight = weight, .out = checked(r, r.program.activation("plain", rows, 2 * out))});
-      }};
+  return {fmt::format("project_{}x{}x{}", rows, in, out), {}, [=](Rig& r) {
+            const Tensor x = activation(r, "x", rows, in),
+                         weight = r.given("weight", DType::bf16, 2 * out, in, normal(0.05F));
+            r.program.add("all", ops::Project{x, floats(r, "shift", 1, in), floats(r, "gain", 1, in), true, weight,
+                                              true, activation(r, "residual", rows, out),
+                                              checked(r, r.program.activation("all", rows, out)),
+                                              checked(r, r.program.activation("shifted", rows, in))});
+            r.program.add("exact", ops::Project{.x = x,
+                                                .weight = weight,
+                                                .out = checked(r, make_padded("exact", DType::f32, rows, 2 * out))});
+            r.program.add("plain", ops::Project{.x = x,
+                                                .weight = weight,
+                                                .out = checked(r, r.program.activation("plain", rows, 2 * out))});
+          }};
+}
+
+OpCase picked(int rows, int width, int experts, int active, int hidden) {
+  return {fmt::format("picked_{}x{}_{}of{}x{}", rows, width, active, experts, hidden), {}, [=](Rig& r) {
+            const Tensor picks = r.given("picks", DType::i32, rows, active,
+                                         [=](Index i, float) { return static_cast<float>((3 * i + 1) % experts); });
+            const ops::Project in{.x = activation(r, "x", rows, width),
+                                  .weight = r.given("in", DType::bf16, 2 * experts * hidden, width, normal(0.05F)),
+                                  .gated = true,
+                                  .out = checked(r, r.program.activation("gated", rows, active * hidden)),
+                                  .picks = picks,
+                                  .shares = floats(r, "shares", rows, active),
+                                  .experts = experts};
+            r.program.add("in", in);
+            r.program.add("out",
+                          ops::Project{.x = in.out,
+                                       .weight = r.given("out", DType::bf16, experts * width, hidden, normal(0.05F)),
+                                       .out = checked(r, r.program.activation("y", rows, width)),
+                                       .picks = picks,
+                                       .experts = experts});
+          }};
+}
+
+void add_attention_step(Rig& r, const HeadShape& s, const Tensor& position) {
+  const int dim = s.head_dim;
+  r.program.add("attention",
+                ops::AttentionStep{s, 2, activation(r, "heads", s.batch, 8 * dim), floats(r, "q_gain", 1, dim),
+                                   floats(r, "k_gain", 1, dim), layers::rope_table(r.pass, s), position,
+                                   checked(r, r.given("cache", DType::bf16, s.tokens(), 4 * dim)),
+                                   checked(r, r.program.activation("attended", s.batch, s.width()))});
+}
+
+/// Many heads get fewer warps each.
+OpCase attention_steps(int dim) {
+  return {fmt::format("attention_steps_{}", dim), {}, [=](Rig& r) {
+            const HeadShape s{90, 70, 4, dim};
+            const Tensor position =
+                r.given("position", DType::i32, 1, s.batch, [](Index i, float) { return static_cast<float>(i % 70); });
+            add_attention_step(r, s, position);
+          }};
 }
 
 OpCase mixer_steps(int dim) {
@@ -107,11 +150,7 @@ OpCase mixer_steps(int dim) {
             s.padding = dim / 4;
             const Tensor position =
                 r.given("position", DType::i32, 1, 3, [](Index i, float) { return std::array{0.0F, 5.0F, 699.0F}[i]; });
-            r.program.add("attention",
-                          ops::AttentionStep{s, 2, activation(r, "heads", 3, 8 * dim), floats(r, "q_gain", 1, dim),
-                                             floats(r, "k_gain", 1, dim), layers::rope_table(r.pass, s), position,
-                                             checked(r, r.given("cache", DType::bf16, s.tokens(), 4 * dim)),
-                                             checked(r, r.program.activation("attended", 3, s.width()))});
+            add_attention_step(r, s, position);
           }};
 }
 
@@ -140,6 +179,10 @@ std::vector<OpCase> depth_cases() {
           project(1, 8, 1),
           project(3, 1160, 131),
           project(9, 264, 64),
+          picked(1, 72, 5, 2, 64),
+          picked(3, 1096, 11, 7, 192),
+          attention_steps(32),
+          attention_steps(256),
           mixer_steps(32),
           mixer_steps(64),
           mixer_steps(128),

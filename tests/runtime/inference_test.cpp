@@ -126,21 +126,26 @@ TEST_P(Inference, DecodingGivesTheLogitsOfTheFullPass) {
     });
     full->run(full->workload().step(depth), 0, row_of(text));
     const std::vector<float> expected = full->executor().read(full->workload().step(depth).logits);
-    for (const int run : {1, DecodingSpec::kRun}) {
-      const auto decoder = engine([&](WorkloadSpec& spec) { spec.decoding = {kPositions, {depth}, true}; });
+    for (int trial = 0; trial < 4; ++trial) {
+      const int run = trial % 2 == 0 ? 1 : DecodingSpec::kRun, rows = trial < 2 ? 1 : ops::Project::kMostRows + 1;
+      const auto decoder = engine([&](WorkloadSpec& spec) {
+        spec.batch = rows;
+        spec.decoding = {kPositions, {depth}, true};
+      });
       const Workload& w = decoder->workload();
-      decoder->executor().write(w.decoding_state().tokens,
-                                std::array{static_cast<float>(static_cast<unsigned char>(text[0]))});
+      decoder->executor().write(w.decoding_state().tokens, std::vector(rows, static_cast<float>(text[0] & 0xFF)));
       std::vector<float> found, wanted;
       for (int position = 0; position < kPositions; position += run) {
         decoder->run(run == 1 ? w.decoding_with_exits() : w.decoding(depth), 0, [&](std::span<int> ids) {
-          for (int i = 0; i < run; ++i)
-            std::ranges::copy(std::array{depth, text[position + i + 1] & 0xFF}, &ids[2 * i]);
+          for (int i = 0; i < run * rows; ++i)
+            std::ranges::copy(std::array{depth, text[position + i / rows + 1] & 0xFF}, &ids[2 * i]);
         });
-        std::ranges::copy(decoder->executor().read(w.decoding_state().logits), std::back_inserter(found));
+        std::ranges::copy(decoder->executor().read(w.decoding_state().logits.row_range(rows - 1, 1)),
+                          std::back_inserter(found));
         std::copy_n(&expected[(position + run - 1) * 256], 256, std::back_inserter(wanted));
       }
-      EXPECT_LT(relative_error(found, wanted), rounding()) << "depth " << depth << ", " << run << " at a time";
+      EXPECT_LT(relative_error(found, wanted), rounding())
+          << "depth " << depth << ", " << rows << " x " << run << " at a time";
     }
   }
 }
