@@ -109,6 +109,8 @@ struct Family {
   Predictions (*predict)(const ModelPass&, const Tensor& tokens, int depth);
   /// Of the state's tokens, one a row.
   Predictions (*predict_next)(const ModelPass&, DecodingState&, int depth);
+  /// The most that decode faster as ops::Project than on tensor cores.
+  int few_rows;
   /// Optional: forward FLOPs of a token, where the products of a step would count padding too.
   double (*flops)(const ModelConfig&, int seq_len);
 };

@@ -166,6 +166,8 @@ void attention(Pass& pass, const HeadShape& shape, const Tensor& qkv, const Atte
       .log_sums = per_row("attention.log_sums")};
   pass.program.add("attention", forward);
   pass.on_backward([=, &pass] {
+    constexpr double kSlowdown = 6;  // of this backward pass, against plain products of the forward pass's FLOPs
+    pass.run_deferred(pass.gradient(out), kSlowdown * forward.footprint().flops);
     const int partials = ops::AttentionBackward::partials_per_head(shape);
     pass.program.add("attention.backward",
                      ops::AttentionBackward{.forward = forward,

@@ -64,7 +64,8 @@ const Family& looped_family() {
       .predict = [](const ModelPass& model, const Tensor& tokens,
                     int depth) { return Block(model).predict(tokens, depth); },
       .predict_next = [](const ModelPass& model, DecodingState& state,
-                         int depth) { return DecodingBlock(model, state).predict(state.tokens, depth); }};
+                         int depth) { return DecodingBlock(model, state).predict(state.tokens, depth); },
+      .few_rows = 4};
   return kFamily;
 }
 

@@ -32,6 +32,7 @@ class MoeObjective final : public Objective {
     Pass& pass = model.pass;
     const Parameters& p = model.parameters;
     const float share = 1 / static_cast<float>(micro_batches_);
+    pass.defer_weight_gradients();
     MoeStack stack(model);
     const Tensor h = stack.run(batch.tokens).outputs;
     stack.loads->balance(pass, {.share = share,
@@ -148,6 +149,7 @@ const Family& moe_family() {
                     int /*depth*/) { return MoeStack(model).predict(tokens); },
       .predict_next = [](const ModelPass& model, DecodingState& state,
                          int /*depth*/) { return DecodingStack(model, state).predict(state.tokens); },
+      .few_rows = 12,
       .flops = [](const ModelConfig& config, int seq_len) { return Budget(config, seq_len).flops; }};
   return kFamily;
 }

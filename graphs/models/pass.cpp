@@ -4,7 +4,6 @@
 #include <ranges>
 #include <utility>
 
-#include "kernels/gemm/gemm.hpp"
 #include "kernels/sums/sums.hpp"
 
 namespace rondo {
@@ -44,6 +43,7 @@ Tensor Pass::segment(const std::function<Tensor()>& layers) {
 void Pass::backward() {
   require(training(), "only a training pass goes backward");
   run_steps();
+  run_deferred({}, 0);
   require(skips_.empty(), "a norm takes the gradient of every residual connection");
 
   ops::SumPartials sum;
@@ -124,10 +124,20 @@ void Pass::weight_gradient(const std::string& name, const Parameter& weight, con
   matrix.x = matrix.x ? stack(x, matrix.x) : x;
   if (--matrix.uses_left > 0 && options_.stack_weight_gradients) return;
   const auto [gradient, accumulate] = contribute(weight);
-  program.add(name + ".d_weight", ops::Gemm{.a = ops::transpose(std::exchange(matrix.dy, {})),
-                                            .b = std::exchange(matrix.x, {}),
-                                            .out = gradient,
-                                            .addend = accumulate ? gradient : Tensor{}});
+  deferred_.emplace_back(name + ".d_weight", ops::Gemm{.a = ops::transpose(std::exchange(matrix.dy, {})),
+                                                       .b = std::exchange(matrix.x, {}),
+                                                       .out = gradient,
+                                                       .addend = accumulate ? gradient : Tensor{}});
+  if (!defers_) run_deferred({}, 0);
+}
+
+void Pass::run_deferred(const Tensor& after, double flops) {
+  for (const auto& [name, product] : deferred_) flops += product.footprint().flops;
+  for (auto& [name, product] : std::exchange(deferred_, {})) {
+    if (after) product.chip_share = static_cast<float>(product.footprint().flops / flops);
+    product.after = after;
+    program.add(name, product);
+  }
 }
 
 }  // namespace rondo

@@ -6,6 +6,7 @@
 
 #include "graphs/models/constants.hpp"
 #include "graphs/models/parameters.hpp"
+#include "kernels/gemm/gemm.hpp"
 #include "kernels/routing/routing.hpp"
 
 namespace rondo {
@@ -81,6 +82,12 @@ class Pass {
   void use_matrix(const Parameter& weight) { ++matrices_[key(weight.gradient)].uses_left; }
   void weight_gradient(const std::string& name, const Parameter& weight, const Tensor& dy, const Tensor& x);
 
+  /// The gradient of a small matrix fills a GPU only when cut into pieces that waste much of it. From now on these
+  /// wait for `run_deferred`, and run whole, on a part of the chip, beside an op that can use the rest.
+  void defer_weight_gradients() { defers_ = true; }
+  /// That op starts once `after` is written, and lasts as long as products of `flops` would.
+  void run_deferred(const Tensor& after, double flops);
+
   Program& program;
   Constants& constants;
   Tensor folded_head;  ///< once a layer has made it
@@ -107,6 +114,8 @@ class Pass {
 
   PassOptions options_;
   bool repeating_ = false;
+  bool defers_ = false;
+  std::vector<std::pair<std::string, ops::Gemm>> deferred_;
   std::vector<std::function<void()>> steps_;
   std::map<const Buffer*, Twin> twins_;
   std::map<Key, Tensor> skips_;

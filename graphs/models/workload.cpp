@@ -156,7 +156,7 @@ Job Workload::make_decoding(int depth) {
   DecodingState& state = *decoding_state_;
   Job job{Program(exits ? "decoding with exits" : fmt::format("decoding at depth {}", depth), backend_)};
   const ops::Receive input = begin(job, bytes * spec_.batch, 1);
-  Pass pass(job.program, constants_, {.training = false, .decodes_few = spec_.batch <= ops::Project::kMostRows});
+  Pass pass(job.program, constants_, {.training = false, .decodes_few = spec_.batch <= family_.few_rows});
   const ModelPass model = model_in(pass, 1);
   const Tensor results = make_tensor("results", DType::f32, findings + bytes, spec_.batch);
   for (int byte = 0; byte < bytes; ++byte) {

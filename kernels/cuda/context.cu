@@ -42,7 +42,7 @@ CudaContext::CudaContext(int device, bool portable, const Ranks* ranks) {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   stream_.reset(stream);
-  blas_ = std::make_unique<Blas>(architecture);
+  blas_ = std::make_unique<Blas>(architecture, multiprocessors_);
   if (ranks != nullptr) nccl_ = std::make_unique<Nccl>(*ranks);
 }
 

@@ -13,9 +13,6 @@ namespace rondo::ops {
 /// With `picks`, each row has the experts that it picked for its weight: one above the other if `gated`, each with its
 /// result times its `share`, and else side by side.
 struct Project {
-  /// Sequences that decode faster this way than on tensor cores.
-  static constexpr int kMostRows = 8;
-
   Tensor x;
   Tensor shift, gain;  ///< optional
   bool normalize = false;

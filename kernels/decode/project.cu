@@ -23,7 +23,7 @@ __device__ void accumulate(const Views& v, int at, const Packed8 (&weights)[kPar
   if (at >= v.x.cols) return;
   Floats8 x = unpack(packed);
   if (v.shift) x += load(v.shift[0] + at);
-  if (v.shifted && blockIdx.x == 0 && threadIdx.y == 0) store(v.shifted[blockIdx.y] + at, x);
+
   sums[kParts] += dot(x, x);
   if (v.gain) x *= load(v.gain[0] + at);
 #pragma unroll
@@ -36,6 +36,12 @@ __device__ float finish(const Views& v, int column, const Floats<kParts + 1>& su
   float y = sums[0] * r;
   if constexpr (kParts == 2) y *= sigmoid(y) * sums[1] * r * v.weights.share(blockIdx.y, column);
   return v.residual ? y + __bfloat162float(v.residual[blockIdx.y][column]) : y;
+}
+
+/// By a block of its own: a store among the others' loads would keep those from being issued together.
+__device__ void write_shifted(const Views& v) {
+  for (int at = column_of(threadIdx.y * kWarpColumns, 0); at < v.x.cols; at += kWarps * kWarpColumns)
+    store(v.shifted[blockIdx.y] + at, load(v.x[blockIdx.y] + at) + load(v.shift[0] + at));
 }
 
 template <int kParts, bool kPicked, class Result>
@@ -53,6 +59,10 @@ __global__ void __launch_bounds__(kWarps* kWarp) project(Views v, View<Result> o
   };
   if (!kPicked) fetch(0);  // while the kernel before still runs
   await_inputs();
+  if (column >= out.padded_cols) {
+    write_shifted(v);
+    return;
+  }
   Floats<kParts + 1> sums{};
   for (int first = 0; first < v.x.cols; first += kAhead * kWarpColumns) {
     if (kPicked || first > 0) fetch(first);
@@ -71,7 +81,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) project(Views v, View<Result> o
 
 void Project::launch(CudaContext& context) const {
   const auto launch = [&](auto kernel) {
-    launch_kernel(context, kernel, {{out.padded_cols / kWarps, x.rows}, {kWarp, kWarps}},
+    launch_kernel(context, kernel, {{out.padded_cols / kWarps + (shifted ? 1 : 0), x.rows}, {kWarp, kWarps}},
                   {x, residual, shift, gain, shifted, ProjectWeights<Bf16>(*this), normalize}, out);
   };
   if (out.dtype == DType::f32) {

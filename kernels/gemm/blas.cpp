@@ -18,12 +18,14 @@ cudaDataType data_type(const Tensor& tensor) {
 
 /// cuBLASLt is column-major, so it is handed out^T = b^T a^T.
 struct Description {
-  explicit Description(const ops::Gemm& gemm)
+  Description(const ops::Gemm& gemm, std::int32_t multiprocessors)
       : left(layout(gemm.b.tensor, gemm.batch)),
         right(layout(gemm.a.tensor, gemm.batch)),
         addend(layout(gemm.addend ? gemm.addend : gemm.out, gemm.batch)),
         out(layout(gemm.out, gemm.batch)) {
     check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    check_blas(cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &multiprocessors,
+                                              sizeof(multiprocessors)));
     for (const auto& [attribute, transposed] : {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.transposed},
                                                 std::pair{CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.transposed}}) {
       const cublasOperation_t form = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -56,10 +58,16 @@ int tuned_suggestion(const std::string& key) {
 
 }  // namespace
 
-Blas::Blas(int architecture) : architecture_(architecture) {
+Blas::Blas(int architecture, int multiprocessors) : architecture_(architecture), multiprocessors_(multiprocessors) {
   cublasLtHandle_t handle = nullptr;
   check_blas(cublasLtCreate(&handle));
   handle_.reset(handle);
+}
+
+int Blas::planned_on(const ops::Gemm& gemm) const {
+  return gemm.chip_share < 1
+             ? round_up(1 + static_cast<int>(gemm.chip_share * static_cast<float>(multiprocessors_ - 1)), 4)
+             : 0;
 }
 
 std::string Blas::key(const ops::Gemm& gemm) const {
@@ -70,6 +78,7 @@ std::string Blas::key(const ops::Gemm& gemm) const {
          << "/" << f.tensor.stride << (f.transposed ? "]T" : "]");
   }
   if (gemm.addend) text << " +";
+  if (planned_on(gemm) > 0) text << " on " << planned_on(gemm);
   return text.str();
 }
 
@@ -87,7 +96,7 @@ std::vector<cublasLtMatmulAlgo_t> Blas::suggestions(const ops::Gemm& gemm, int c
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     prefer(attribute, std::uint32_t{16});
   }
-  Description d(gemm);
+  Description d(gemm, planned_on(gemm));
   std::vector<cublasLtMatmulHeuristicResult_t> results(count);
   check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &d.product, &d.left, &d.right, &d.addend, &d.out,
                                             &preference, count, results.data(), &count));
@@ -103,7 +112,7 @@ void Blas::multiply(const ops::Gemm& gemm, cudaStream_t stream) {
     if (found.empty()) throw std::runtime_error("cuBLASLt has no algorithm for " + name);
     chosen_[name] = found.back();
   }
-  Description d(gemm);
+  Description d(gemm, planned_on(gemm));
   const float beta = gemm.addend ? gemm.beta : 0;
   check_blas(cublasLtMatmul(handle_.get(), &d.product, &gemm.alpha, gemm.b.tensor.address(), &d.left,
                             gemm.a.tensor.address(), &d.right, &beta, (gemm.addend ? gemm.addend : gemm.out).address(),

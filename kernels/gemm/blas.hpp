@@ -16,7 +16,7 @@ namespace rondo {
 /// `tuned.inc` lists for this architecture, library version and shape, or else the library's first suggestion.
 class Blas {
  public:
-  explicit Blas(int architecture);
+  Blas(int architecture, int multiprocessors);
 
   void multiply(const ops::Gemm& gemm, cudaStream_t stream);
 
@@ -27,7 +27,10 @@ class Blas {
 
  private:
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  int architecture_;
+  /// Multiprocessors, or 0 for all.
+  [[nodiscard]] int planned_on(const ops::Gemm& gemm) const;
+
+  int architecture_, multiprocessors_;
   std::map<std::string, cublasLtMatmulAlgo_t> chosen_;
 };
 

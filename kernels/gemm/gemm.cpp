@@ -10,6 +10,7 @@ Index Gemm::scratch_bytes() const {
   constexpr Index kMiB = 1 << 20;
   constexpr Index kSplits = 16;
   const Index inner = a.tensor.size() / out.rows;
+
   if (out.size() > kMiB || inner < 1024) return 0;
   return std::min(kSplits * out.padded().size() * size_of(DType::f32), 32 * kMiB);
 }
@@ -22,7 +23,7 @@ Footprint Gemm::footprint() const {
   const auto [m, inner] = shape(a);
   const auto [inner_of_b, n] = shape(b);
   require(inner == inner_of_b && m * batch == out.rows && n == out.cols, "the shapes of a product agree");
-  return {.reads = {a.tensor, b.tensor, addend}, .writes = {out}, .flops = 2.0 * batch * m * n * inner};
+  return {.reads = {a.tensor, b.tensor, addend, after}, .writes = {out}, .flops = 2.0 * batch * m * n * inner};
 }
 
 void Gemm::run() const {

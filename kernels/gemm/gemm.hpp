@@ -26,6 +26,8 @@ struct Gemm {
   int batch = 1;           ///< every tensor is this many matrices, one above the other
   bool symmetric = false;  ///< a promise about the result, up to rounding, that lets half of it be copied
   Tensor scratch;
+  float chip_share = 1;  ///< of a GPU's multiprocessors that it should plan on
+  Tensor after;          ///< optional: not used, but waited for
 
   [[nodiscard]] Index scratch_bytes() const;
   [[nodiscard]] Footprint footprint() const;

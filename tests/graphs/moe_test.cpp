@@ -184,7 +184,7 @@ TEST_P(Moe, DecodingGivesTheLogitsOfTheFullPass) {
   constexpr int kPositions = 5 * DecodingSpec::kRun + 1;
   for (int trial = 0; trial < 2 * std::ssize(architectures()); ++trial) {
     Json architecture = architectures()[trial / 2];
-    const int rows = ops::Project::kMostRows + trial % 2;
+    const int rows = trial % 2 == 0 ? 2 : moe_family().few_rows + 1;
     // bf16 may tip a close call in a router.
     architecture.update(
         {{"batch", rows}, {"seq_len", kPositions}, {"active_experts", device().backend == Backend::cpu ? 2 : 5}});

@@ -127,7 +127,7 @@ TEST_P(Inference, DecodingGivesTheLogitsOfTheFullPass) {
     full->run(full->workload().step(depth), 0, row_of(text));
     const std::vector<float> expected = full->executor().read(full->workload().step(depth).logits);
     for (int trial = 0; trial < 4; ++trial) {
-      const int run = trial % 2 == 0 ? 1 : DecodingSpec::kRun, rows = trial < 2 ? 1 : ops::Project::kMostRows + 1;
+      const int run = trial % 2 == 0 ? 1 : DecodingSpec::kRun, rows = trial < 2 ? 1 : looped_family().few_rows + 1;
       const auto decoder = engine([&](WorkloadSpec& spec) {
         spec.batch = rows;
         spec.decoding = {kPositions, {depth}, true};
