@@ -22,7 +22,10 @@ constexpr double kSustainedUs = 60'000;
 
 /// Those that go to cuBLASLt on some GPU.
 std::vector<ops::Gemm> products_of(const Op& op) {
-  if (const auto* gemm = std::any_cast<ops::Gemm>(&op.arguments)) return {*gemm};
+  if (const auto* gemm = std::any_cast<ops::Gemm>(&op.arguments)) {
+    if (gemm->chip_share < 1) return {};  // the fastest alone would take more than its share
+    return {*gemm};
+  }
   if (const auto* forward = std::any_cast<ops::Swiglu>(&op.arguments)) return {forward->product()};
   if (const auto* backward = std::any_cast<ops::SwigluBackward>(&op.arguments)) return {backward->product()};
   const auto* chain = std::any_cast<ops::GemmChain>(&op.arguments);
