@@ -28,7 +28,7 @@ std::string what_would_fit(WorkloadSpec spec, Backend backend, Index available) 
       std::string flags = split > 1 ? fmt::format("--batch {} ", spec.batch) : "";
       if (split > 1 && trains) flags += fmt::format("--accumulate {} ", accumulate * split);
       if (recompute && !recomputed) flags += "--set recompute=true ";
-      return fmt::format("{}would fit, in {:.1f} GiB", flags, static_cast<double>(bytes) / (1 << 30));
+      return fmt::format("{}would fit, in {:.1f} GiB", flags, in_gib(bytes));
     }
   }
   return "not even one row fits, so lower --seq-len";

@@ -39,9 +39,9 @@ std::unique_ptr<Executor> Executor::create([[maybe_unused]] const Device& device
 }
 
 TooLarge::TooLarge(const MemoryPlan& plan, Index free_bytes, const std::string& device)
-    : std::invalid_argument(fmt::format(
-          "the model is too large for {}: it needs {:.1f} GiB of memory and {:.1f} GiB is free", device,
-          static_cast<double>(plan.device_bytes()) / (1 << 30), static_cast<double>(free_bytes) / (1 << 30))),
+    : std::invalid_argument(
+          fmt::format("the model is too large for {}: it needs {:.1f} GiB of memory and {:.1f} GiB is free", device,
+                      in_gib(plan.device_bytes()), in_gib(free_bytes))),
       available(free_bytes) {}
 
 }  // namespace rondo

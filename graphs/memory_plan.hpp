@@ -8,6 +8,9 @@
 
 namespace rondo {
 
+inline double in_mib(Index bytes) { return static_cast<double>(bytes) / (1 << 20); }
+inline double in_gib(Index bytes) { return in_mib(bytes) / 1024; }
+
 struct PlanOptions {
   /// Leaves this gap before and after every buffer, and reuses nothing, so that a test can see a stray write.
   Index guard_bytes = 0;

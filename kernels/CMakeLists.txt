@@ -1,18 +1,15 @@
 rondo_library(rondo_kernels
   SOURCES
-    tensor.cpp footprint.cpp cpu/math.cpp
-    attention/attention.cpp embedding/embedding.cpp gemm/gemm.cpp gemm_chain/gemm_chain.cpp kda/kda.cpp
-    optimizer/optimizer.cpp readout/readout.cpp ring/ring.cpp rms_norm/rms_norm.cpp sums/sums.cpp
-    swiglu/swiglu.cpp decider/decider.cpp decode/decode.cpp judge/judge.cpp moves/moves.cpp
-    collective/average.cpp experts/experts.cpp groups/groups.cpp routing/routing.cpp
+    attention/attention.cpp collective/average.cpp cpu/math.cpp decider/decider.cpp decode/decode.cpp
+    embedding/embedding.cpp experts/experts.cpp footprint.cpp gemm/gemm.cpp gemm_chain/gemm_chain.cpp
+    groups/groups.cpp judge/judge.cpp kda/kda.cpp moves/moves.cpp optimizer/optimizer.cpp readout/readout.cpp
+    ring/ring.cpp rms_norm/rms_norm.cpp routing/routing.cpp sums/sums.cpp swiglu/swiglu.cpp tensor.cpp
   CUDA_SOURCES
-    cuda/context.cu cuda/hopper.cu
-    attention/forward.cu attention/backward.cu embedding/embedding.cu gemm/blas.cpp
-    gemm_chain/gemm_chain.cu
-    kda/prepare.cu kda/scan.cu kda/chunk_gradients.cu kda/conv_backward.cu optimizer/optimizer.cu
-    readout/readout.cu ring/ring.cu rms_norm/rms_norm.cu sums/sums.cu swiglu/swiglu.cu
-    decider/decider.cu decode/mixers.cu decode/project.cu decode/sample.cu judge/judge.cu moves/moves.cu
-    collective/nccl.cpp experts/experts.cu groups/groups.cu routing/routing.cu
+    attention/backward.cu attention/forward.cu collective/nccl.cpp cuda/context.cu cuda/hopper.cu decider/decider.cu
+    decode/mixers.cu decode/project.cu decode/sample.cu embedding/embedding.cu experts/experts.cu gemm/blas.cpp
+    gemm_chain/gemm_chain.cu groups/groups.cu judge/judge.cu kda/chunk_gradients.cu kda/conv_backward.cu
+    kda/prepare.cu kda/scan.cu moves/moves.cu optimizer/optimizer.cu readout/readout.cu ring/ring.cu
+    rms_norm/rms_norm.cu routing/routing.cu sums/sums.cu swiglu/swiglu.cu
   USES OpenMP::OpenMP_CXX PkgConfig::OpenBLAS)
 if(RONDO_WITH_CUDA)
   target_link_libraries(rondo_kernels PUBLIC CUDA::cublasLt ${CMAKE_DL_LIBS})

@@ -9,10 +9,10 @@ rondo_library(rondo_runtime
   SOURCES
     bench.cpp checkpoint.cpp comparison.cpp corpus.cpp corpus_file.cpp corpus_paths.cpp dataset.cpp decompress.cpp
     evaluation.cpp exit_policy.cpp experiment.cpp export.cpp files.cpp frontier.cpp generation.cpp launcher.cpp
-    length_groups.cpp likelihood.cpp lines.cpp matching.cpp metrics.cpp plot.cpp presets.cpp profile.cpp report.cpp
-    run_folder.cpp safetensors.cpp saver.cpp scaling.cpp scaling_law.cpp schedule.cpp scoring.cpp selftest.cpp
-    settings.cpp settings_text.cpp statistics.cpp step_dump.cpp stepper.cpp tables.cpp trainer.cpp unpack.cpp
-    verdict.cpp
+    length_groups.cpp likelihood.cpp lines.cpp matching.cpp metrics.cpp plan.cpp plot.cpp presets.cpp profile.cpp
+    report.cpp run.cpp run_folder.cpp safetensors.cpp saver.cpp scaling.cpp scaling_law.cpp schedule.cpp scoring.cpp
+    selftest.cpp settings.cpp settings_keys.cpp settings_text.cpp statistics.cpp step_dump.cpp stepper.cpp tables.cpp
+    trainer.cpp unpack.cpp verdict.cpp
     ${build_info}
   USES rondo_graphs rondo_profiling nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::xxHash
        PkgConfig::Compression Threads::Threads)

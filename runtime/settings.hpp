@@ -1,4 +1,4 @@
-// One flat set of keys, each declared once, in settings.cpp, with its type, range and help.
+// One flat set of keys, each declared once, in settings_keys.cpp, with its type, range and help.
 #pragma once
 
 #include <functional>
@@ -15,6 +15,7 @@ using Json = nlohmann::ordered_json;
 
 struct Settings {
   static constexpr std::int64_t kAutomatic = -1;
+  static constexpr int kMostTokensPerStep = 1 << 22;
 
   std::string preset = "small";
 

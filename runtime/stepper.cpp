@@ -78,7 +78,7 @@ std::vector<profiling::HistoryRow> Stepper::history(const char* source, const Se
                               {"launch", gpu ? gpu_launch : ""},
                               {"startup_s", startup_s_},
                               {"cold_ms", depth.cold_ms},
-                              {"peak_mib", static_cast<double>(engine_.workload().plan().device_bytes()) / (1 << 20)},
+                              {"peak_mib", in_mib(engine_.workload().plan().device_bytes())},
                               {"loss", last_loss_.at(depth.depth)},
                               {"note", options.note}};
     if (gpu) row["kernels"] = engine_.executor().kernels(job.program);

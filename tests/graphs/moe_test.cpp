@@ -235,8 +235,7 @@ TEST(Ranks, AverageTheLastLayersWhileTheFirstAreStillGoingBackward) {
 
 TEST(Recompute, FitsBaseAndTheLadderOnConsumerCards) {
   const auto gib = [](const Json& layer) {
-    return static_cast<double>(Workload(make_settings({layer}).workload(), Backend::cuda).plan().device_bytes()) /
-           (1 << 30);
+    return in_gib(Workload(make_settings({layer}).workload(), Backend::cuda).plan().device_bytes());
   };
   EXPECT_GT(gib({{"preset", "base"}, {"batch", 64}}), 16);
   EXPECT_LT(gib({{"preset", "base"}, {"batch", 64}, {"recompute", true}}), 14);
