@@ -4,11 +4,12 @@
 #     tools/gpu_check.sh TRAIN HELD_OUT [PART...]
 #
 # TRAIN and HELD_OUT are the books of docs/performance.md, which the quality limits are for. The parts are tests,
-# sanitize, oracle, quality, bench, shapes and large (for 80 GB); all by default. The oracle needs a Python with torch and safetensors.
+# sanitize, oracle, quality, bench, sweep and large; all by default. The last two need 80 GB, and the oracle a Python
+# with torch and safetensors.
 # RONDO_BIN names a folder of programs that are already built, and RONDO_HISTORY another history file.
 set -euo pipefail
 if (($# < 2)); then
-  echo "usage: tools/gpu_check.sh TRAIN HELD_OUT [tests|sanitize|oracle|quality|bench|shapes|large ...]" >&2
+  echo "usage: tools/gpu_check.sh TRAIN HELD_OUT [tests|sanitize|oracle|quality|bench|sweep|large ...]" >&2
   exit 2
 fi
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -88,33 +89,7 @@ bench() {
   "$bin/rondo_benches" --benchmark_min_time=0.03
 }
 
-shapes() {
-  local shape
-  while read -r shape; do
-    # shellcheck disable=SC2086
-    timed --depths 4 --steps 30 $shape --note "shape: $shape" | tail -n 1
-  done <<'END'
---batch 1
---batch 3
---batch 17
---batch 64
---batch 40 --seq-len 128
---batch 15 --seq-len 333
---batch 5 --seq-len 1025
---batch 1 --seq-len 4096
---batch 4 --seq-len 4096
---set d_model=392 --set d_ffn=2120 --set kda_heads=6 --set attn_heads=6
---set d_model=776 --set d_ffn=4104 --set kda_heads=11 --set attn_heads=12 --set kv_heads=3
---set head_dim=32 --set kda_heads=16 --set attn_heads=16 --set kv_heads=4
---set head_dim=128 --set kda_heads=4 --set attn_heads=4 --set kv_heads=1
---preset moe-base-nano
---preset moe-base --batch 3 --seq-len 777
---preset moe-base --set experts=8 --set active_experts=2 --set d_expert=1000
---preset moe-base --set experts=250 --set layers=4
---preset moe-base --optimizer muon
---preset moe-base --set head_dim=176
-END
-}
+sweep() { "$bin/rondo_sweep" --benchmark_filter=cuda/ "$train" "$scratch/sweep" "$history"; }
 
 large() {
   timed --preset moe-base-1.3b --steps 2
@@ -125,11 +100,11 @@ large() {
   timed --preset base --batch 64 --depths 4 --steps 6 --set recompute=true --note recompute
 }
 
-(($#)) || set -- tests sanitize oracle quality bench shapes large
+(($#)) || set -- tests sanitize oracle quality bench sweep large
 "$bin/rondo" selftest --device cuda  # fails without a GPU, where the tests would only skip
 for part in "$@"; do
   case $part in
-    tests | sanitize | oracle | quality | bench | shapes | large)
+    tests | sanitize | oracle | quality | bench | sweep | large)
       echo "== $part"
       $part
       ;;
