@@ -92,10 +92,11 @@ struct Key {
     kModel = 1,  ///< is part of what a checkpoint's weights mean
     kWork = 2,   ///< changes the work of a step, other than through batch, seq_len and depth
     kFree = 4,   ///< may change when a run is resumed
-    kNotLooped = 8,
-    kNotMoeBase = 16,
-    kNotMoeLoop = 32,
-    kNotLatentLoop = 64,
+    // With any of these, it is only for those architectures.
+    kLooped = 8,
+    kMoeBase = 16,
+    kMoeLoop = 32,
+    kLatentLoop = 64,
   };
 
   std::string name;

@@ -14,6 +14,21 @@ namespace {
 
 constexpr std::int64_t kMostSteps = 1'000'000'000;
 
+/// Each with the trait of its own keys, or 0.
+const Json& architectures() {
+  static const Json all{{"looped", Key::kLooped},
+                        {"moe-base", Key::kMoeBase},
+                        {"moe-loop", Key::kMoeLoop},
+                        {"latent-loop", Key::kLatentLoop}};
+  return all;
+}
+
+Json names_in(const Json& object) {
+  Json names;
+  for (const auto& item : object.items()) names.push_back(item.key());
+  return names;
+}
+
 /// Which values a key takes.
 struct Rule {
   std::string words;
@@ -73,18 +88,16 @@ Key key(const char* name, Member member, int traits, const Rule& rule, const cha
 
 std::vector<Key> declare_keys() {
   constexpr int kShape = Key::kModel | Key::kWork;
-  constexpr int kLooped = Key::kNotMoeBase | Key::kNotMoeLoop | Key::kNotLatentLoop, kMoe = Key::kNotLooped,
-                kRevisits = kMoe | Key::kNotMoeBase, kLatent = kRevisits | Key::kNotMoeLoop;
+  constexpr int kLooped = Key::kLooped, kLatent = Key::kLatentLoop, kRevisits = kLatent | Key::kMoeLoop,
+                kMoe = kRevisits | Key::kMoeBase;
   constexpr int kPlain = Key::kPlain, kWork = Key::kWork, kFree = Key::kFree;
-  Json preset_names;
-  for (const auto& preset : presets().items()) preset_names.push_back(preset.key());
+
   const Rule truth = one_of({true, false}), share = real(0, 1), decay = real(0, 0.99999),
              cadence = integer(0, kMostSteps), heads = integer(1, 256);
   return {
-      key("preset", RONDO_AT(preset), kFree, one_of(preset_names),
+      key("preset", RONDO_AT(preset), kFree, one_of(names_in(presets())),
           "sets the architecture, its sizes, batch, seq_len and lr"),
-      key("arch", RONDO_AT(model.arch), kShape, one_of({"looped", "moe-base", "moe-loop", "latent-loop"}),
-          "the architecture"),
+      key("arch", RONDO_AT(model.arch), kShape, one_of(names_in(architectures())), "the architecture"),
       key("vocab", RONDO_AT(model.vocab), kShape, integer(256, 1 << 18), "rows of the embedding and the head"),
       key("d_model", RONDO_AT(model.d_model), kShape, integer(8, ops::kMaxNormWidth, 8),
           "width of the residual stream"),
@@ -202,9 +215,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 bool Key::applies_to(const Settings& settings) const {
-  static const std::map<std::string, int> excluded{
-      {"looped", kNotLooped}, {"moe-base", kNotMoeBase}, {"moe-loop", kNotMoeLoop}, {"latent-loop", kNotLatentLoop}};
-  return (traits & excluded.at(settings.model.arch)) == 0;
+  return traits < kLooped || (traits & architectures().at(settings.model.arch).get<int>()) != 0;
 }
 
 std::span<const Key> keys() {
