@@ -8,15 +8,16 @@ namespace attention {
 namespace {
 
 struct BackwardViews : Views {
-  explicit BackwardViews(const AttentionBackward& op)
-      : Views(op.forward),
-        d_out(op.d_out),
+  BackwardViews(const CudaContext& context, const AttentionBackward& op)
+      : Views(context, op.forward),
+        d_out(context, op.d_out, shape),
         d_qkv(op.d_qkv),
         d_q_gain(op.d_q_gain),
         d_k_gain(op.d_k_gain),
         row_dots(op.row_dots) {}
 
-  View<Bf16> d_out, d_qkv;
+  Streamed d_out;
+  View<Bf16> d_qkv;
   View<float> d_q_gain, d_k_gain, row_dots;
 };
 
@@ -62,7 +63,8 @@ __device__ void differentiate_queries(const BackwardViews& v) {
 
   const Sums log_sum = repeat_column(queries.row_values(v.log_sums)),
              row_dot = repeat_column(queries.row_values(v.row_dots));
-  await_held<Products>(queries, [&] {
+  shared.prepare();
+  shared.await_held(0, queries, [&] {
     queries.in(v.rotated).copy(shared.held(0));
     queries.in(v.d_out).copy(shared.held(1));
   });
@@ -71,7 +73,7 @@ __device__ void differentiate_queries(const BackwardViews& v) {
   Sums dq[kTiles] = {};
   Sums p[kSpan] = {}, dp[kSpan] = {};
   for (int seen = 0; seen <= queries.block; ++seen) {
-    auto& stage = take_stage<Products>(seen, queries.block + 1, queries);
+    auto& stage = shared.take(seen, queries.block + 1, queries);
 #pragma unroll
     for (int first = 0; first < kBlockTiles; first += kSpan) {
       Products::against(p, q, stage.first, first);
@@ -102,13 +104,14 @@ __device__ void differentiate_keys(const BackwardViews& v) {
   const int block = blockIdx.y;
   const int group = v.shape.heads / v.kv_heads;
   const int visits = group * (gridDim.y - block);
+  const int begin = kValues ? 0 : visits;  // a second pass counts on
   const int first_head = blockIdx.x % v.kv_heads * group;
   int head = first_head;  // of the next visit to fetch
   int seer = block;
   const auto fetch = [&](int visit) {
-    BlockIn<D>(v, v.rotated, sequence, head, seer).copy(shared.stage(visit).first);
-    BlockIn<D>(v, v.d_out, sequence, head, seer).copy(shared.stage(visit).second);
-    if (const int row = threadIdx.x * 4; row < kBlock) {
+    shared.fetch(v, visit, sequence, seer, {v.rotated, head}, {v.d_out, head});
+    if (const int row = (kThreads - 1 - threadIdx.x) * 4;
+        row < kBlock) {  // not in the warp that drives the copy engine
       copy_piece(shared.log_sums[visit % 2] + row, v.log_sums[sequence * v.shape.heads + head] + seer * kBlock + row);
       copy_piece(shared.row_dots[visit % 2] + row, v.row_dots[sequence * v.shape.heads + head] + seer * kBlock + row);
     }
@@ -116,7 +119,8 @@ __device__ void differentiate_keys(const BackwardViews& v) {
     head = first_head;
     ++seer;
   };
-  await_held<Products>(fetch, [&] {
+  shared.prepare(kValues);
+  shared.await_held(begin, fetch, [&] {
     BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
     if (kKeys) BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
   });
@@ -124,15 +128,15 @@ __device__ void differentiate_keys(const BackwardViews& v) {
 
   Sums dk[kTiles] = {}, dv[kTiles] = {};
   Sums p[kSpan] = {}, dp[kSpan] = {};
-  for (int visit = 0; visit < visits; ++visit) {
-    auto& stage = take_stage<Products>(visit, visits, fetch);
+  for (int visit = begin; visit < begin + visits; ++visit) {
+    auto& stage = shared.take(visit, begin + visits, fetch);
 #pragma unroll
     for (int first = 0; first < kBlockTiles; first += kSpan) {
       Products::against(p, k, stage.first, first);
       if (kKeys) Products::against(dp, values, stage.second, first);
       Products::template await<0>(p);
       if (kKeys) Products::template await<0>(dp);
-      if (visit < group) mask<false>(p, first);
+      if (visit < begin + group) mask<false>(p, first);
       Tile rounded[kSpan], d_scores[kSpan];
 #pragma unroll
       for (int n = 0; n < kSpan; ++n) {
@@ -163,10 +167,7 @@ __global__ void __launch_bounds__(kThreads, std::max(Products::kResidentBlocks -
   if constexpr (Products::kCompiled) {
     constexpr bool kAtOnce = Products::kDim <= 128;  // or else the two gradients would take all registers
     await_inputs();
-    if constexpr (!kAtOnce) {
-      differentiate_keys<Products, false, true>(v);
-      __syncthreads();
-    }
+    if constexpr (!kAtOnce) differentiate_keys<Products, false, true>(v);
     differentiate_keys<Products, true, kAtOnce>(v);
   }
 }
@@ -176,7 +177,7 @@ __global__ void __launch_bounds__(kThreads, std::max(Products::kResidentBlocks -
 
 void AttentionBackward::launch(CudaContext& context) const {
   using namespace attention;
-  const BackwardViews views(*this);
+  const BackwardViews views(context, *this);
   const HeadShape& shape = forward.shape;
   for_products(context, shape.head_dim, [&]<class Products> {
     launch_kernel(context, attention_row_dots<Products>, {block_grid<Products>(shape, shape.heads).blocks, kThreads},

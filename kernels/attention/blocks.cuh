@@ -18,13 +18,21 @@ inline constexpr int kThreads = kBlockTiles * kWarp;
 /// What turns a product of q and k into an exponent of two.
 inline float score_scale(const HeadShape& shape) { return kLog2E / std::sqrt(static_cast<float>(shape.channels())); }
 
+/// A matrix whose blocks are streamed, which on Hopper the copy engine does.
+struct Streamed : View<Bf16> {
+  Streamed(const CudaContext& context, const Tensor& matrix, const HeadShape& shape)
+      : View<Bf16>(matrix), map(context.hopper() ? hopper::box_map(matrix, shape.batch) : CUtensorMap{}) {}
+
+  CUtensorMap map;
+};
+
 struct Views {
-  explicit Views(const Attention& op)
+  Views(const CudaContext& context, const Attention& op)
       : shape(op.shape),
         kv_heads(op.kv_heads),
         scale(score_scale(op.shape)),
-        qkv(op.qkv),
-        rotated(op.rotated),
+        qkv(context, op.qkv, op.shape),
+        rotated(context, op.rotated, op.shape),
         out(op.out),
         q_gain(op.q_gain),
         k_gain(op.k_gain),
@@ -34,7 +42,8 @@ struct Views {
   HeadShape shape;
   int kv_heads;
   float scale;
-  View<Bf16> qkv, rotated, out;
+  Streamed qkv, rotated;
+  View<Bf16> out;
   View<const float> q_gain, k_gain, rope;
   View<float> log_sums;  ///< base 2
 };
@@ -51,7 +60,7 @@ struct WarpProducts {
   static constexpr int kSpan = D > 128 ? 1 : 2;
   static constexpr int kResidentBlocks = D >= 128 ? 2 : 3;  ///< that registers allow in the backward pass
   static constexpr int kStages = D > 128 ? 1 : 2;           ///< that fit in shared memory
-  static constexpr bool kCompiled = true;
+  static constexpr bool kCompiled = true, kCopyEngine = false;
 
   /// The warp's rows of a block.
   struct Held {
@@ -87,8 +96,6 @@ struct WarpProducts {
   /// Before `sums` is read, while the kPending products that were started after its own may go on.
   template <int kPending, int N>
   __device__ static void await(Sums (& /*sums*/)[N]) {}
-  /// After a thread's copies have landed, and before the barrier that hands them to the products.
-  __device__ static void publish() {}
 };
 
 /// The same with wgmma, which reads a block once for all four warps and runs beside their other work.
@@ -98,7 +105,7 @@ struct WarpgroupProducts {
   static constexpr int kSpan = kBlockTiles;
   static constexpr int kResidentBlocks = 256 / D;
   static constexpr int kStages = 2;
-  static constexpr bool kCompiled = hopper::kCompiled;
+  static constexpr bool kCompiled = hopper::kCompiled, kCopyEngine = true;
 
   /// Left in shared memory. Held in registers across the loop, it is overwritten by the code that CUDA 13.0 generates.
   using Held = std::reference_wrapper<Block<D>>;
@@ -121,8 +128,6 @@ struct WarpgroupProducts {
     hopper::await_products<kPending>();
     hopper::pin(sums);
   }
-
-  __device__ static void publish() { hopper::publish_shared(); }
 
  private:
   template <bool kInnerDown>
@@ -167,32 +172,88 @@ struct BlockIn {
   int rows;  ///< that the sequence has from here on
 };
 
-/// Where there is one stage only, the blocks to hold pass through it on their way to registers.
-template <class Products, int D = Products::kDim>
-struct Shared {
-  static constexpr int kStages = Products::kStages;
+struct HeadIn {
+  const Streamed& matrix;
+  int head;
+};
 
+/// The blocks that are held, and the stages of those that are streamed, a pair to each visit. Where there is one stage
+/// only, the blocks to hold pass through it on their way to registers.
+template <class Products, int D = Products::kDim>
+class Shared {
+ public:
   struct Stage {
     Block<D> first, second;
   };
 
-  __device__ Stage& stage(int visit) { return reinterpret_cast<Stage*>(blocks)[visit % kStages]; }
-  __device__ Block<D>& held(int which) { return blocks[4 * (kStages - 1) + which]; }
+  /// Before anything else, and after each pass over the stages.
+  __device__ void prepare(bool first_pass = true) {
+    if constexpr (Products::kCopyEngine) {
+      for (int i = 0; i < kStages && first_pass && threadIdx.x == 0; ++i) full_[i].init(1);
+      hopper::publish_shared();
+    }
+    if (!first_pass) __syncthreads();
+  }
 
-  Block<D> blocks[3 * kStages];
+  __device__ Block<D>& held(int which) { return blocks_[4 * (kStages - 1) + which]; }
+
+  /// Starts the copies of a visit.
+  __device__ void fetch(const Views& v, int visit, int sequence, int block, HeadIn first, HeadIn second) {
+    if (Products::kCopyEngine && threadIdx.x > 0) return;
+    if constexpr (Products::kCopyEngine) full_[visit % kStages].expect(sizeof(Stage));
+    const auto copy = [&](Block<D>& to, HeadIn from) {
+      if constexpr (Products::kCopyEngine) {
+#pragma unroll
+        for (int box = 0; box < D / hopper::kBox; ++box) {
+          copy_box(reinterpret_cast<hopper::Box*>(&to)[box], from.matrix.map,
+                   {block * kBlock, from.head * D + box * hopper::kBox, sequence}, full_[visit % kStages]);
+        }
+      } else {
+        BlockIn<D>(v, from.matrix, sequence, from.head, block).copy(to);
+      }
+    };
+    copy(stage(visit).first, first);
+    copy(stage(visit).second, second);
+  }
+
+  /// Waits for the blocks to hold, which `bring` writes or starts to copy. `start(visit)` calls `fetch`.
+  template <class Start, class Bring>
+  __device__ void await_held(int first_visit, Start start, Bring bring) {
+    if constexpr (kStages > 1) start(first_visit);
+    bring();
+    commit_copies();
+    await_copies<0>();
+    if constexpr (Products::kCopyEngine) hopper::publish_shared();
+    __syncthreads();
+  }
+
+  /// Waits for the copies of a visit, and starts those of the next if there is room.
+  template <class Start>
+  __device__ Stage& take(int visit, int end, Start start) {
+    if constexpr (kStages == 1) {
+      __syncthreads();
+      start(visit);
+      commit_copies();
+    }
+    await_copies<0>();
+    __syncthreads();
+    if (kStages > 1 && visit + 1 < end) start(visit + 1);
+    commit_copies();
+    if constexpr (Products::kCopyEngine) full_[visit % kStages].await(visit / kStages);
+    return stage(visit);
+  }
+
+ private:
+  static constexpr unsigned kStages = Products::kStages;
+
+  __device__ Stage& stage(int visit) { return reinterpret_cast<Stage*>(blocks_)[visit % kStages]; }
+
+  Block<D> blocks_[3 * kStages];
+  hopper::Barrier full_[kStages];
+
+ public:
   alignas(16) float log_sums[2][kBlock], row_dots[2][kBlock];
 };
-
-/// Waits for the blocks to hold, which `bring` writes or starts to copy. `fetch(visit)` starts the copies of a visit.
-template <class Products, class Fetch, class Bring>
-__device__ void await_held(Fetch fetch, Bring bring) {
-  if constexpr (Products::kStages > 1) fetch(0);
-  bring();
-  commit_copies();
-  await_copies<0>();
-  Products::publish();
-  __syncthreads();
-}
 
 /// A warp's 16 rows as global memory likes them: in pieces of eight columns, D / 8 neighbouring lanes to a row.
 template <int D>
@@ -228,23 +289,6 @@ struct Pieces {
   Packed8 at[kCount];
 };
 
-/// Waits for the copies of visit number `visit`, and starts those of the next if there is room.
-template <class Products, class Fetch>
-__device__ auto& take_stage(int visit, int visits, Fetch fetch) {
-  constexpr bool kAhead = Products::kStages > 1;
-  if constexpr (!kAhead) {
-    __syncthreads();
-    fetch(visit);
-    commit_copies();
-  }
-  await_copies<0>();
-  Products::publish();
-  __syncthreads();
-  if (kAhead && visit + 1 < visits) fetch(visit + 1);
-  commit_copies();
-  return shared_memory<Shared<Products>>().stage(visit);
-}
-
 /// For a kernel that holds a block of queries: blockIdx.x counts the heads of all sequences, and blockIdx.y the blocks,
 /// longest first.
 template <class Products, int D = Products::kDim>
@@ -259,9 +303,8 @@ struct Queries {
 
   /// Starts to copy block `seen` of the keys (`first`) and values (`second`).
   __device__ void operator()(int seen) const {
-    auto& stage = shared_memory<Shared<Products>>().stage(seen);
-    BlockIn<D>(v, v.rotated, sequence, key_head, seen).copy(stage.first);
-    BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, seen).copy(stage.second);
+    shared_memory<Shared<Products>>().fetch(v, seen, sequence, seen, {v.rotated, key_head},
+                                            {v.qkv, key_head + v.kv_heads});
   }
 
   const Views& v;

@@ -23,7 +23,7 @@ __device__ Pieces<D> rotate_block(const Views& v, int sequence, int head, int bl
 
 /// Once per key, instead of once for every block of queries that reads it.
 template <int D>
-__global__ void __launch_bounds__(kThreads) attention_rotate_keys(Views v) {
+__global__ void __launch_bounds__(kThreads) attention_rotate_keys(const __grid_constant__ Views v) {
   await_inputs(/*start_next=*/false);
   rotate_block<D>(v, blockIdx.x / v.kv_heads, v.shape.heads + blockIdx.x % v.kv_heads, blockIdx.y);
 }
@@ -32,8 +32,9 @@ template <class Products, int D = Products::kDim>
 __device__ void attend(const Views& v) {
   auto& shared = shared_memory<Shared<Products>>();
   const Queries<Products> queries(v);
+  shared.prepare();
   await_inputs(/*start_next=*/false);
-  await_held<Products>(queries, [&] {
+  shared.await_held(0, queries, [&] {
     const Pieces<D> q = rotate_block<D>(v, queries.sequence, queries.head, queries.block);
 #pragma unroll
     for (int i = 0; i < q.kCount; ++i) store(shared.held(0).piece(q.row(i), q.column()), q.at[i]);
@@ -45,7 +46,7 @@ __device__ void attend(const Views& v) {
   Floats<2> top{-INFINITY, -INFINITY};
   Sums scores[kBlockTiles] = {};
   for (int seen = 0; seen <= queries.block; ++seen) {
-    auto& stage = take_stage<Products>(seen, queries.block + 1, queries);
+    auto& stage = shared.take(seen, queries.block + 1, queries);
     Products::against(scores, q, stage.first, 0);
     Products::template await<0>(scores);
     if (seen == queries.block) mask<true>(scores, 0);
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(kThreads, Products::kDim >= 128 ? 2 : 4)
 
 void Attention::launch(CudaContext& context) const {
   using namespace attention;
-  const Views views(*this);
+  const Views views(context, *this);
   for_products(context, shape.head_dim, [&]<class Products> {
     launch_kernel(context, attention_rotate_keys<Products::kDim>,
                   {block_grid<Products>(shape, kv_heads).blocks, kThreads}, views);
