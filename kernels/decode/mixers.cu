@@ -1,5 +1,6 @@
 // KDA and attention for one token. A block per head of each row.
-#include "kernels/attention/blocks.cuh"
+#include "kernels/attention/attention.hpp"
+#include "kernels/attention/rotation.cuh"
 #include "kernels/decode/decode.hpp"
 #include "kernels/kda/chunks.cuh"
 
