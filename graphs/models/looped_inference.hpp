@@ -22,9 +22,10 @@ class DecodingBlock final : public Block {
  public:
   DecodingBlock(const ModelPass& looped, DecodingState& state) : Block(looped), state_(state) {}
 
- private:
+ protected:
   void run_mixers(const MixerInputs& in, int n) override;
 
+ private:
   DecodingState& state_;
 };
 

@@ -93,34 +93,44 @@ __device__ void differentiate_queries(const BackwardViews& v) {
   if (blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1) await_inputs(/*start_next=*/false);
 }
 
-/// blockIdx.x counts the key heads of all sequences. A block of keys visits each later block of each of its query
-/// heads, for the gradient of its keys, of its values, or both.
-template <class Products, bool kKeys, bool kValues, int D = Products::kDim>
-__device__ void differentiate_keys(const BackwardViews& v) {
-  constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
-  auto& shared = shared_memory<Shared<Products>>();
-  const int sequence = blockIdx.x / v.kv_heads;
-  const int key_head = v.shape.heads + blockIdx.x % v.kv_heads;
-  const int block = blockIdx.y;
-  const int group = v.shape.heads / v.kv_heads;
-  const int visits = group * (gridDim.y - block);
-  const int begin = kValues ? 0 : visits;  // a second pass counts on
-  const int first_head = blockIdx.x % v.kv_heads * group;
-  int head = first_head;  // of the next visit to fetch
-  int seer = block;
-  const auto fetch = [&](int visit) {
+/// For a kernel that holds a block of keys: blockIdx.x counts the key heads of all sequences. It visits each later
+/// block of each of its query heads.
+template <class Products>
+struct Keys {
+  __device__ explicit Keys(const BackwardViews& views) : v(views) {}
+
+  /// Starts to copy the next visit's queries (`first`) and the gradients of their results (`second`).
+  __device__ void operator()(int visit) {
+    auto& shared = shared_memory<Shared<Products>>();
     shared.fetch(v, visit, sequence, seer, {v.rotated, head}, {v.d_out, head});
-    if (const int row = (kThreads - 1 - threadIdx.x) * 4;
-        row < kBlock) {  // not in the warp that drives the copy engine
+    // Not in the warp that drives the copy engine.
+    if (const int row = (kThreads - 1 - threadIdx.x) * 4; row < kBlock) {
       copy_piece(shared.log_sums[visit % 2] + row, v.log_sums[sequence * v.shape.heads + head] + seer * kBlock + row);
       copy_piece(shared.row_dots[visit % 2] + row, v.row_dots[sequence * v.shape.heads + head] + seer * kBlock + row);
     }
     if (++head < first_head + group) return;
     head = first_head;
     ++seer;
-  };
+  }
+
+  const BackwardViews& v;
+  int sequence = blockIdx.x / v.kv_heads;
+  int group = v.shape.heads / v.kv_heads;
+  int first_head = blockIdx.x % v.kv_heads * group;
+  int head = first_head, seer = blockIdx.y;  ///< of the next visit
+};
+
+/// For the gradient of the block's keys, of its values, or of both.
+template <class Products, bool kKeys, bool kValues, int D = Products::kDim>
+__device__ void differentiate_keys(const BackwardViews& v) {
+  constexpr int kTiles = D / kTile, kSpan = Products::kSpan;
+  auto& shared = shared_memory<Shared<Products>>();
+  Keys<Products> keys(v);
+  const int sequence = keys.sequence, key_head = v.shape.heads + blockIdx.x % v.kv_heads, block = blockIdx.y;
+  const int visits = keys.group * (gridDim.y - block);
+  const int begin = kValues ? 0 : visits;  // a second pass counts on
   shared.prepare(kValues);
-  shared.await_held(begin, fetch, [&] {
+  shared.await_held(begin, keys, [&] {
     BlockIn<D>(v, v.rotated, sequence, key_head, block).copy(shared.held(0));
     if (kKeys) BlockIn<D>(v, v.qkv, sequence, key_head + v.kv_heads, block).copy(shared.held(1));
   });
@@ -129,14 +139,14 @@ __device__ void differentiate_keys(const BackwardViews& v) {
   Sums dk[kTiles] = {}, dv[kTiles] = {};
   Sums p[kSpan] = {}, dp[kSpan] = {};
   for (int visit = begin; visit < begin + visits; ++visit) {
-    auto& stage = shared.take(visit, begin + visits, fetch);
+    auto& stage = shared.take(visit, begin + visits, keys);
 #pragma unroll
     for (int first = 0; first < kBlockTiles; first += kSpan) {
       Products::against(p, k, stage.first, first);
       if (kKeys) Products::against(dp, values, stage.second, first);
       Products::template await<0>(p);
       if (kKeys) Products::template await<0>(dp);
-      if (visit < begin + group) mask<false>(p, first);
+      if (visit < begin + keys.group) mask<false>(p, first);
       Tile rounded[kSpan], d_scores[kSpan];
 #pragma unroll
       for (int n = 0; n < kSpan; ++n) {

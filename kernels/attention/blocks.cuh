@@ -100,7 +100,7 @@ class Shared {
 
   /// Waits for the blocks to hold, which `bring` writes or starts to copy. `start(visit)` calls `fetch`.
   template <class Start, class Bring>
-  __device__ void await_held(int first_visit, Start start, Bring bring) {
+  __device__ void await_held(int first_visit, Start& start, Bring bring) {
     if constexpr (kStages > 1) start(first_visit);
     bring();
     commit_copies();
@@ -111,7 +111,7 @@ class Shared {
 
   /// Waits for the copies of a visit, and starts those of the next if there is room.
   template <class Start>
-  __device__ Stage& take(int visit, int end, Start start) {
+  __device__ Stage& take(int visit, int end, Start& start) {
     if constexpr (kStages == 1) {
       __syncthreads();
       start(visit);

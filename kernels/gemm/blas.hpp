@@ -26,10 +26,10 @@ class Blas {
   void choose(const ops::Gemm& gemm, const cublasLtMatmulAlgo_t& algorithm) { chosen_[key(gemm)] = algorithm; }
 
  private:
-  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   /// Multiprocessors, or 0 for all.
   [[nodiscard]] int planned_on(const ops::Gemm& gemm) const;
 
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   int architecture_, multiprocessors_;
   std::map<std::string, cublasLtMatmulAlgo_t> chosen_;
 };

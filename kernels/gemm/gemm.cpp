@@ -10,7 +10,6 @@ Index Gemm::scratch_bytes() const {
   constexpr Index kMiB = 1 << 20;
   constexpr Index kSplits = 16;
   const Index inner = a.tensor.size() / out.rows;
-
   if (out.size() > kMiB || inner < 1024) return 0;
   return std::min(kSplits * out.padded().size() * size_of(DType::f32), 32 * kMiB);
 }

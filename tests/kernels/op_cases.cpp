@@ -100,6 +100,15 @@ OpCase attention(HeadShape s, int kv_heads) {
           }};
 }
 
+/// Scores so far apart that later blocks often move a row's top. They also magnify the rounding of queries and keys.
+OpCase sharp_attention() {
+  OpCase c = attention({1, 300, 2, 64}, 1);
+  c.name += "_sharp";
+  c.parameters = {vector("q_norm", 64, normal(0.1F, 2.5F)), vector("k_norm", 64, normal(0.1F, 2.5F))};
+  c.tolerance = 4e-2;
+  return c;
+}
+
 OpCase readout(int tokens, int width, int vocab, ops::Readouts readouts, const std::vector<ops::Pull>& pulls = {}) {
   return {fmt::format("readout_{}x{}x{}_depth{}_from{}{}", tokens, width, vocab, readouts.depth, readouts.first_mean,
                       pulls.empty() ? "" : "_pulls"),
@@ -265,6 +274,7 @@ std::vector<OpCase> training_cases() {
       kda("strongest_decay", {2, 200, 2, 64}, {.decay = normal(0, 30)}),
       kda("strongest_decay_tiny_gradient", {2, 200, 2, 64}, {.decay = normal(0, 30), .d_out = normal(1e-9F)}),
       attention({3, 1, 2, 64}, 1),
+      sharp_attention(),
       attention({2, 15, 1, 32}, 1),
       attention({2, 65, 6, 64}, 2),
       attention({2, 128, 2, 128}, 1),
