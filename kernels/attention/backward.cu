@@ -145,7 +145,7 @@ __device__ void differentiate_keys(const BackwardViews& v) {
       Products::against(p, k, stage.first, first);
       if (kKeys) Products::against(dp, values, stage.second, first);
       Products::template await<0>(p);
-      if (kKeys) Products::template await<0>(dp);
+      Products::template await<0>(dp);
       if (visit < begin + keys.group) mask<false>(p, first);
       Tile rounded[kSpan], d_scores[kSpan];
 #pragma unroll

@@ -74,7 +74,7 @@ class Shared {
       for (int i = 0; i < kStages && first_pass && threadIdx.x == 0; ++i) full_[i].init(1);
       hopper::publish_shared();
     }
-    if (!first_pass) __syncthreads();
+    if (Products::kCopyEngine || !first_pass) __syncthreads();
   }
 
   __device__ Block<D>& held(int which) { return blocks_[4 * (kStages - 1) + which]; }

@@ -4,9 +4,6 @@ namespace rondo::ops {
 namespace attention {
 namespace {
 
-/// Odds are taken against a score that may be this many powers of two below the row's top, so it seldom has to move.
-constexpr float kHeadroom = 8;
-
 /// Writes a block of queries or keys after their norm and RoPE, and returns it.
 template <int D>
 __device__ Pieces<D> rotate_block(const Views& v, int sequence, int head, int block) {
@@ -56,16 +53,12 @@ __device__ void attend(const Views& v) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) new_top[i / 2 % 2] = fmaxf(new_top[i / 2 % 2], tile[i]);
     }
-    const auto far_above = [&](int r) { return (new_top[r] - top[r]) * v.scale > kHeadroom; };
-    if (__any_sync(kAllLanes, static_cast<int>(far_above(0) || far_above(1))) != 0) {
-      new_top = generate<2>([&](int r) { return max_lanes<4>(new_top[r]); });
-      new_top = generate<2>([&](int r) { return far_above(r) ? new_top[r] : top[r]; });  // so no row depends on another
-      const Floats<2> shrink = power_of_two((top - new_top) * v.scale);
-      top = new_top;
-      odds_so_far *= shrink;
+    new_top = generate<2>([&](int r) { return max_lanes<4>(new_top[r]); });
+    const Floats<2> shrink = power_of_two((top - new_top) * v.scale);
+    top = new_top;
+    odds_so_far *= shrink;
 #pragma unroll
-      for (Sums& tile : out) tile *= by_row(shrink);
-    }
+    for (Sums& tile : out) tile *= by_row(shrink);
     Tile odds[kBlockTiles];
 #pragma unroll
     for (int n = 0; n < kBlockTiles; ++n) {
