@@ -1,4 +1,4 @@
-// Times the whole product on inputs that nothing was tuned to, each case beside its floor (docs/sweep.md).
+// Times the whole product on inputs that nothing was tuned to, each case beside its floor (docs/performance.md).
 //
 //     rondo_sweep [Google Benchmark's flags] TEXT FOLDER [HISTORY]
 //
