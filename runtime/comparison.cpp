@@ -17,6 +17,15 @@ Estimate over_seeds(const Arm& arm, Value value) {
   return mean.estimate();
 }
 
+/// Over the runs that had a warm step. Null if none had.
+Json step_ms(const Arm& arm) {
+  GroupedMean mean;
+  for (const RunResult& run : arm.runs) {
+    if (run.timed()) mean.add(run.step_ms);
+  }
+  return std::ranges::any_of(arm.runs, &RunResult::timed) ? Json(mean.estimate().mean) : Json();
+}
+
 /// For each arm but the first: its bits per byte at the deepest depth, less those of `other(arm)`, paired by seed.
 template <class Other>
 std::vector<ConfidenceInterval> differences(std::span<const Arm> arms, Other other) {
@@ -35,9 +44,12 @@ std::pair<const char*, std::string> judge(const Arm& arm, std::span<const Arm> a
                                           const ConfidenceInterval& difference) {
   const std::string& rival = arms[arm.rival].name;
   if (difference.low > 0) return {"dropped", "worse than " + rival};
-  const double slowdown = over_seeds(arm, &RunResult::step_ms).mean / over_seeds(arms[0], &RunResult::step_ms).mean - 1;
-  if (arm.most_slowdown && slowdown > *arm.most_slowdown) {
-    return {"dropped", fmt::format("steps {:.0f} % slower than {}", 100 * slowdown, arms[0].name)};
+  if (arm.most_slowdown) {
+    const Json own = step_ms(arm), reference = step_ms(arms[0]);
+    if (own.is_null() || reference.is_null()) return {"inconclusive", "no warm step was timed; run more steps"};
+    const double slowdown = own.get<double>() / reference.get<double>() - 1;
+    if (slowdown > *arm.most_slowdown)
+      return {"dropped", fmt::format("steps {:.0f} % slower than {}", 100 * slowdown, arms[0].name)};
   }
   const Estimate gain = over_seeds(arm, [](const RunResult& run) { return run.curve.front() - run.curve.back(); });
   if (arm.needs_depth_gain && gain.mean <= noise_of(gain)) return {"dropped", "its gain from depth is within noise"};
@@ -72,15 +84,17 @@ Json compare_arms(std::span<const Arm> arms) {
              {"settings", arm.settings},
              {"bpb", curve.back()},
              {"curve", curve},
-             {"step_ms", over_seeds(arm, &RunResult::step_ms).mean},
+             {"step_ms", step_ms(arm)},
              {"rival", nullptr},
              {"low", nullptr},
              {"high", nullptr},
              {"outcome", "reference"},
              {"rule", ""}};
-    if (!arm.deviation_pct.is_null())
-      row.update({{"deviation_pct", arm.deviation_pct},
-                  {"train_s", 1e-3 * row["step_ms"].get<double>() * arm.settings.at("steps").get<double>()}});
+    if (!arm.deviation_pct.is_null()) {
+      row.update({{"deviation_pct", arm.deviation_pct}, {"train_s", nullptr}});
+      if (!row["step_ms"].is_null())
+        row["train_s"] = 1e-3 * row["step_ms"].get<double>() * arm.settings.at("steps").get<double>();
+    }
     if (i > 0) {
       const auto [outcome, rule] = judge(arm, arms, against_rival[i - 1]);
       row.update({{"rival", arms[arm.rival].name},

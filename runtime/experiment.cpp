@@ -178,8 +178,8 @@ class Experiment {
     const fs::path saved = folder.path() / "result.json";
     if (!fs::exists(saved)) write_file(saved, nlohmann::json(measure(folder, arm.needs_useful_decider)).dump() + "\n");
     RunResult result = nlohmann::json(read_json(saved));
-    notify_(fmt::format("{}, seed {}: {:.4f} {}, {:.2f} ms a step", arm.name, seed, result.curve.back(),
-                        unit_.of_loss(), result.step_ms));
+    notify_(fmt::format("{}, seed {}: {:.4f} {}, {}", arm.name, seed, result.curve.back(), unit_.of_loss(),
+                        result.timed() ? fmt::format("{:.2f} ms a step", result.step_ms) : "no warm step"));
     if (request_.interrupted != nullptr && *request_.interrupted) throw Interrupted{};
     return result;
   }

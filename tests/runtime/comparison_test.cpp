@@ -59,5 +59,23 @@ TEST(Comparison, EachRuleDecides) {
   EXPECT_EQ(compare_arms(simulated(Random(2), 2, {0, 0}, 0.05))["arms"][1]["outcome"], "inconclusive");
 }
 
+TEST(Comparison, ARunWithOnlyColdStepsIsNotTimedAsZero) {
+  auto arms = simulated(Random(1), 5, {0, 0, 0});
+  for (Arm& arm : arms) {
+    arm.most_slowdown = 0.05;
+    arm.settings = {{"steps", 1000}};
+    arm.deviation_pct = Json::object();
+  }
+  arms[0].runs[0].step_ms = 0;
+  for (RunResult& run : arms[2].runs) run.step_ms = 0;
+  const Json rows = compare_arms(arms)["arms"];
+  EXPECT_EQ(rows[0]["step_ms"], 2);
+  EXPECT_EQ(rows[0]["train_s"], 2);
+  EXPECT_EQ(rows[1]["outcome"], "tie");
+  EXPECT_TRUE(rows[2]["step_ms"].is_null());
+  EXPECT_TRUE(rows[2]["train_s"].is_null());
+  EXPECT_EQ(rows[2]["outcome"], "inconclusive");
+}
+
 }  // namespace
 }  // namespace rondo::test
