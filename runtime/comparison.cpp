@@ -80,15 +80,9 @@ Json compare_arms(std::span<const Arm> arms) {
     Json curve = Json::array();
     for (std::size_t k = 0; k < arm.runs[0].curve.size(); ++k)
       curve.push_back(over_seeds(arm, [k](const RunResult& run) { return run.curve[k]; }).mean);
-    Json row{{"arm", arm.name},
-             {"settings", arm.settings},
-             {"bpb", curve.back()},
-             {"curve", curve},
-             {"step_ms", step_ms(arm)},
-             {"rival", nullptr},
-             {"low", nullptr},
-             {"high", nullptr},
-             {"outcome", "reference"},
+    Json row{{"arm", arm.name}, {"settings", arm.settings}, {"bpb", curve.back()},
+             {"curve", curve},  {"step_ms", step_ms(arm)},  {"rival", nullptr},
+             {"low", nullptr},  {"high", nullptr},          {"outcome", "reference"},
              {"rule", ""}};
     if (!arm.deviation_pct.is_null()) {
       row.update({{"deviation_pct", arm.deviation_pct}, {"train_s", nullptr}});

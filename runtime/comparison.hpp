@@ -12,9 +12,9 @@ namespace rondo {
 struct RunResult {
   std::vector<double> curve;  ///< bits per byte by depth, on the first window
   double confirming_bpb = 0;  ///< at the deepest, on the second
-  double step_ms = 0;  ///< 0 if every step was cold
-  double floor_share = 0;    ///< with a decider: of rows that stop at depth 2
-  bool beats_fixed = false;  ///< and whether its frontier is below the fixed depths
+  double step_ms = 0;         ///< 0 if every step was cold
+  double floor_share = 0;     ///< with a decider: of rows that stop at depth 2
+  bool beats_fixed = false;   ///< and whether its frontier is below the fixed depths
 
   [[nodiscard]] bool timed() const { return step_ms > 0; }
 
