@@ -23,7 +23,8 @@ Json step_ms(const Arm& arm) {
   for (const RunResult& run : arm.runs) {
     if (run.timed()) mean.add(run.step_ms);
   }
-  return std::ranges::any_of(arm.runs, &RunResult::timed) ? Json(mean.estimate().mean) : Json();
+  const Estimate ms = mean.estimate();
+  return ms.groups > 0 ? Json(ms.mean) : Json();
 }
 
 /// For each arm but the first: its bits per byte at the deepest depth, less those of `other(arm)`, paired by seed.
